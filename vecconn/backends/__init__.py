@@ -1,0 +1,1 @@
+"""Where envs run. Every back end follows `base.Backend`."""

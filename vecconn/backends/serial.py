@@ -1,0 +1,249 @@
+"""Python envs, one after another in this process. A worker runs this over its share."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vecconn.backends.base import Backend, OptionsByEnv
+from vecconn.core import episodes, memory
+from vecconn.core.actions import action_columns, strict_columns
+from vecconn.core.buffers import NO_INFO, Buffers, layout_of
+from vecconn.core.definition import Agents, TrainingDefinition
+from vecconn.core.seeding import Seeds
+from vecconn.core.spaces import assembler, children
+from vecconn.core.table import EpisodeTable
+from vecconn.environment.adapters import (
+    Adapter,
+    GymnasiumAdapter,
+    GymnasiumColumns,
+    adapt,
+    environment_types,
+)
+
+
+class Description(NamedTuple):
+    """What a connector must know of some envs, wherever they run."""
+
+    environments: list[Agents]
+    metadata: dict[str, Any]
+    render_mode: str | None
+    strict: bool
+
+
+def build_adapters(sources: Iterable[Any], first_id: int = 0) -> list[Adapter]:
+    """Adapt envs, or what factories return. Closes what it built if one fails."""
+    sources = list(sources)
+    if not sources:
+        raise ValueError("There are no environments. Give at least one env or factory.")
+    adapters: list[Adapter] = []
+    seen: dict[int, int] = {}
+    with contextlib.ExitStack() as built:
+        for env_id, source in enumerate(sources, first_id):
+            try:
+                env = source
+                if callable(source) and not isinstance(source, environment_types()):
+                    env = source()
+                    if isinstance(env, environment_types()):
+                        built.callback(env.close)
+                adapters.append(adapt(env))
+            except Exception as error:
+                error.add_note(f"Raised while building env {env_id}.")
+                raise
+            twin = seen.setdefault(id(getattr(env, "unwrapped", env)), env_id)
+            if twin != env_id:
+                raise ValueError(
+                    f"Envs {twin} and {env_id} are the same object. Give factories that each "
+                    "build a new env, such as `lambda: gymnasium.make(...)`."
+                )
+            if env_id == first_id:
+                whole = TrainingDefinition([adapters[0].agents], len(sources))
+                memory.require_memory(memory.size_of(layout_of(whole)))
+        built.pop_all()
+    return adapters
+
+
+def describe(adapters: Sequence[Adapter]) -> Description:
+    env = adapters[0].env
+    return Description(
+        [adapter.agents for adapter in adapters],
+        dict(getattr(env, "metadata", {})),
+        getattr(env, "render_mode", None),
+        any(adapter.strict for adapter in adapters),
+    )
+
+
+def checked_columns(backend: Backend, strict: bool, actions: Any, env_ids: np.ndarray) -> list[Any]:
+    """The actions for these envs, one column per leaf."""
+    columns = action_columns(backend.definition, actions, len(env_ids))
+    if strict:
+        return strict_columns(backend.definition, columns, env_ids, backend.buffers.running)
+    return columns
+
+
+class SerialBackend(Backend):
+    name = "sync"
+
+    def __init__(
+        self,
+        adapters: list[Adapter],
+        time_limit: int | None = None,
+        buffers: Buffers | None = None,
+        first_id: int = 0,
+    ) -> None:
+        """`time_limit` overrides the envs' own; -1 removes it."""
+        self.adapters = adapters
+        agents, self.metadata, self.render_mode, self._strict = describe(adapters)
+        try:
+            self.buffers = buffers or Buffers(TrainingDefinition(agents))
+            if time_limit is None:
+                time_limit = _common_time_limit(adapters)
+        except BaseException:
+            self.close()
+            raise
+        self.definition = definition = self.buffers.definition
+        self.buffers.infos = [NO_INFO] * definition.num_rows
+        for index, adapter in enumerate(adapters):
+            adapter.bind(self.buffers, index, first_id + index)
+        self._table = EpisodeTable(self.buffers, None if time_limit == -1 else time_limit)
+        self._everyone = np.arange(len(adapters))
+        self._columns = None
+        plain = [adapter for adapter in adapters if isinstance(adapter, GymnasiumAdapter)]
+        if len(plain) == len(adapters) > 1:
+            self._columns = GymnasiumColumns(plain, self.buffers)
+        self._split = _splitter(definition, all(adapter.strict for adapter in adapters))
+        self._by_column = False
+        self._finished: list[int] = []
+
+    @property
+    def environments(self) -> list[Any]:
+        return [adapter.env for adapter in self.adapters]
+
+    def step(self, actions: Any) -> None:
+        self.play(checked_columns(self, self._strict, actions, self._everyone))
+
+    def send(self, actions: Any, env_ids: np.ndarray) -> None:
+        self.play(checked_columns(self, self._strict, actions, env_ids), env_ids.tolist())
+        self._finished += env_ids.tolist()
+
+    def collect(self, timeout: float | None) -> list[int]:
+        finished, self._finished = self._finished, []
+        return finished
+
+    def play(self, columns: list[Any], env_ids: list[int] | None = None) -> None:
+        """Step every env into the next frame, or some envs in the current one."""
+        actions = self._split(columns)
+        buffers = self.buffers
+        self.intact = False
+        if buffers.final_infos:
+            buffers.forget_finals(env_ids)
+        if env_ids is None:
+            buffers.frame = buffers.frame.next
+        self._by_column = env_ids is None and self._columns is not None
+        if env_ids is None and self._columns is not None:
+            self._columns.step(actions)
+        else:
+            chosen = range(len(self.adapters)) if env_ids is None else env_ids
+            for env, action in zip(chosen, actions):  # noqa: B905
+                adapter = self.adapters[env]
+                try:
+                    adapter.step(action) if buffers.playing[env] else adapter.rest()
+                except Exception as error:
+                    error.add_note(f"Raised in env {adapter.env_id}.")
+                    raise
+        self._table.mode = self.mode
+        self._table.advance(self._auto_reset, env_ids)
+        self.intact = True
+
+    def _auto_reset(self, env: int) -> None:
+        if self.mode == episodes.SAME_STEP:
+            if self._by_column and self._columns is not None:
+                self._columns.hand_over(env)
+            self.adapters[env].keep_final()
+        self._reset(env, None, None)
+
+    def _reset(self, env: int, seed: int | None, options: Any) -> None:
+        adapter = self.adapters[env]
+        if adapter.seeds and seed is None:
+            used = self.buffers.seeds_used[env]
+            if used < len(adapter.seeds):
+                seed = adapter.seeds[used]
+                self.buffers.seeds_used[env] += 1
+        try:
+            adapter.reset(seed, options)
+        except Exception as error:
+            error.add_note(f"Raised in env {adapter.env_id}.")
+            raise
+
+    def reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
+        if any(options):
+            self.each("check_options", env_ids, False, values=[each or {} for each in options])
+        self.intact = False
+        self._finished = []
+        self.buffers.clear(env_ids)
+        self.buffers.forget_finals(None)
+        self.buffers.infos = [NO_INFO] * self.definition.num_rows
+        for env, seed, given in zip(env_ids.tolist(), seeds, options, strict=True):
+            self._reset(env, seed, given)
+            episodes.begin(self._table, env)
+        self.intact = True
+
+    def each(
+        self, operation: str, env_ids: np.ndarray, *common: Any, values: Any = None
+    ) -> list[Any]:
+        results = []
+        adapters = self.adapters
+        try:
+            for index, env in enumerate(env_ids.tolist()):
+                method = getattr(adapters[env], operation)
+                results.append(method(*common) if values is None else method(*common, values[index]))
+        except Exception as error:
+            error.add_note(f"Raised in env {adapters[env].env_id}.")
+            raise
+        return results
+
+    def close(self) -> None:
+        # One env that fails to close does not keep the others open.
+        with contextlib.ExitStack() as closing:
+            for adapter in reversed(self.adapters):
+                closing.callback(adapter.env.close)
+
+
+def _common_time_limit(adapters: Sequence[Adapter]) -> int | None:
+    limits = {adapter.time_limit for adapter in adapters}
+    if len(limits) > 1:
+        raise ValueError(
+            f"These envs declare different time limits, {limits}. Pass one `max_episode_steps`."
+        )
+    return limits.pop()
+
+
+def _splitter(definition: TrainingDefinition, native: bool) -> Callable[[list[Any]], Any]:
+    """A function from action columns to one action per env."""
+
+    def entries(column: Any) -> Any:
+        if not isinstance(column, np.ndarray):
+            return column
+        if column.ndim > 1:
+            return column.copy()  # Rows are views, which an env may keep.
+        return column.tolist() if native else column
+
+    groups = [
+        (group, assembler(group.action_space) if children(group.action_space) is not None else None)
+        for group in definition.groups.values()
+    ]
+    if not definition.multi_agent and groups[0][1] is None:
+        return lambda columns: entries(columns[0])
+
+    def split(columns: list[Any]) -> Any:
+        remaining = iter(columns)
+        by_position: list[Any] = [None] * definition.num_agents
+        for group, nest in groups:
+            parts = [entries(next(remaining)) for _ in group.action_leaves]
+            rows = [nest(iter(row)) for row in zip(*parts, strict=True)] if nest else parts[0]
+            for place, position in enumerate(group.positions):
+                by_position[position] = rows[place :: len(group.positions)]
+        return list(zip(*by_position, strict=True)) if definition.multi_agent else by_position[0]
+
+    return split

@@ -1,0 +1,336 @@
+"""The abstract connector: status, callbacks, and one turn of the exchange with a trainer."""
+
+import abc
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import error
+from gymnasium.vector import AutoresetMode
+
+from vecconn.backends.base import Backend
+from vecconn.backends.serial import SerialBackend, build_adapters
+from vecconn.connector.state import InitialState, LiveState, TrainingState
+from vecconn.connector.updates import ConnectorStatus, StateUpdate, TrainingReset, TrainingStep
+from vecconn.core import episodes
+from vecconn.core.definition import AgentGroup, TrainingDefinition
+from vecconn.core.seeding import expand_seeds
+from vecconn.core.system import positive_integer
+from vecconn.environment.adapters import environment_types
+
+Callback = Callable[["Connector"], object]
+
+
+def parse_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        known = [each.value for each in AutoresetMode]
+        raise ValueError(f"{mode!r} is not a valid AutoresetMode. Use one of {known}.") from None
+
+
+def check_time_limit(limit: Any) -> int | None:
+    if limit is None or limit == -1:
+        return limit
+    if positive_integer("max_episode_steps", limit) >= episodes.NO_TIME_LIMIT:
+        raise ValueError("`max_episode_steps` must be below 2**31 - 1. Use -1 for no limit.")
+    return int(limit)
+
+
+class Connector(abc.ABC):
+    """Joins a batch of environments to a trainer.
+
+    A subclass says when a trainer has arrived (`check_for_start`) and what it wants
+    (`resolve_update`), and passes results on in the three `submit` hooks. `tick` does the rest.
+
+    Args:
+        environments: Envs, or factories of envs, to run in this process; or a back end.
+        autoreset_mode: When a finished env is reset.
+        max_episode_steps: A time limit for envs that run in this process.
+
+    Attributes:
+        training_definition: The spaces by env, then by agent.
+        initial_state: The envs that the last call reset.
+        first_step: True from a start until its first update is handled.
+        on_started: Callbacks for a change to `RUNNING`. Each is given the connector.
+        on_closed: Callbacks for a change to `CLOSED`.
+        on_error: Callbacks for a change to `ERROR`.
+    """
+
+    def __init__(
+        self,
+        environments: Iterable[Any] | Backend,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        mode = parse_mode(autoreset_mode)
+        if not isinstance(environments, Backend):
+            limit = check_time_limit(max_episode_steps)
+            environments = SerialBackend(build_adapters(environments), limit)
+        elif max_episode_steps is not None:
+            raise ValueError("A back end has its own time limit. Leave `max_episode_steps` out.")
+        self.backend: Backend = environments
+        self.training_definition: TrainingDefinition = environments.definition
+        self.initial_state = InitialState(environments)
+        self.first_step = True
+        self.on_started: list[Callback] = []
+        self.on_closed: list[Callback] = []
+        self.on_error: list[Callback] = []
+        self._buffers = environments.buffers
+        self._status = ConnectorStatus.NOT_STARTED
+        self._released = False
+        self._can_step = False
+        self._everyone = np.arange(self.num_envs)
+        try:
+            self.autoreset_mode = mode
+            self.initialize(self.training_definition)
+        except BaseException:
+            environments.close()
+            raise
+
+    @staticmethod
+    def collect_environments(source: Any) -> list[Any]:
+        """Every env in a module, namespace, mapping or iterable, once, in the source's order."""
+        kinds = environment_types()
+        if isinstance(source, kinds):
+            return [source]
+        if not isinstance(source, Iterable):
+            source = vars(source)
+        values = source.values() if isinstance(source, Mapping) else source
+        return list({id(value): value for value in values if isinstance(value, kinds)}.values())
+
+    def initialize(self, definition: TrainingDefinition) -> None:  # noqa: B027
+        """Hook: the environments are prepared."""
+
+    @abc.abstractmethod
+    def check_for_start(self) -> bool:
+        """Hook: whether a trainer is ready."""
+
+    @abc.abstractmethod
+    def resolve_update(self) -> StateUpdate | None:
+        """Hook: what the trainer wants next, if anything."""
+
+    def submit_state(self, state: TrainingState) -> None:  # noqa: B027
+        """Hook: after a step, unless the mode is same-step."""
+
+    def submit_initial_state(self, initial_state: InitialState) -> None:  # noqa: B027
+        """Hook: after a reset."""
+
+    def submit_state_with_initial_state(  # noqa: B027
+        self, state: TrainingState, initial_state: InitialState
+    ) -> None:
+        """Hook: after a step under same-step."""
+
+    @property
+    def environments(self) -> Sequence[Any]:
+        """The envs, or stand-ins that get and set attributes if they live elsewhere."""
+        return self.backend.environments
+
+    @property
+    def num_envs(self) -> int:
+        """The number of envs. With many agents, each has several rows."""
+        return self.training_definition.num_envs
+
+    @property
+    def groups(self) -> dict[str, AgentGroup]:
+        """The agents with equal spaces, by group name."""
+        return self.training_definition.groups
+
+    @property
+    def training_state(self) -> TrainingState:
+        """The latest results."""
+        frame = self._buffers.frame
+        if frame.state is None:
+            frame.state = LiveState(self.backend, frame)
+        return frame.state
+
+    @property
+    def autoreset_mode(self) -> AutoresetMode:
+        """When a finished env is reset. A change needs a full reset before the next step."""
+        return self._autoreset_mode
+
+    @autoreset_mode.setter
+    def autoreset_mode(self, mode: AutoresetMode | str) -> None:
+        mode = parse_mode(mode)
+        self.backend.check_mode(episodes.MODE_CODES[mode])
+        self._can_step &= self.backend.mode == episodes.MODE_CODES[mode]
+        self._autoreset_mode, self.backend.mode = mode, episodes.MODE_CODES[mode]
+        self._same_step = mode is AutoresetMode.SAME_STEP
+
+    @property
+    def status(self) -> ConnectorStatus:
+        """Where the connector is in its life."""
+        return self._status
+
+    @property
+    def is_running(self) -> bool:
+        """Whether a trainer is driving the connector."""
+        return self._status is ConnectorStatus.RUNNING
+
+    @property
+    def is_not_started(self) -> bool:
+        """Whether the connector waits for a trainer, as it also does once closed."""
+        return self._status in (ConnectorStatus.NOT_STARTED, ConnectorStatus.CLOSED)
+
+    def set_status(self, status: ConnectorStatus) -> None:
+        """Store a status and, if that is a change, fire its callbacks."""
+        status = ConnectorStatus(status)
+        if status is self._status:
+            return
+        self._status = status
+        if status is ConnectorStatus.RUNNING:
+            self.first_step = True
+        else:
+            self._can_step = False
+        callbacks = {
+            ConnectorStatus.RUNNING: self.on_started,
+            ConnectorStatus.CLOSED: self.on_closed,
+            ConnectorStatus.ERROR: self.on_error,
+        }
+        for callback in list(callbacks.get(status, ())):
+            callback(self)
+
+    def update_status(self, update: StateUpdate) -> None:
+        """Adopt a close or an error that the update carries."""
+        if update.status in (ConnectorStatus.CLOSED, ConnectorStatus.ERROR):
+            self.set_status(update.status)
+
+    def completed_environment_ids(self) -> np.ndarray:
+        """The envs in which no agent is left running: just completed, or waiting for a reset."""
+        if not self._can_step:
+            return self._everyone[:0]
+        return np.flatnonzero(self._buffers.completed | ~self._buffers.playing)
+
+    def tick(self) -> tuple[TrainingState, InitialState]:
+        """Take one turn: look for a trainer, then apply its update if there is one."""
+        self._check_open()
+        if self.is_not_started and self.check_for_start():
+            self.set_status(ConnectorStatus.RUNNING)
+        if self.is_running and (update := self.resolve_update()) is not None:
+            self.update_status(update)
+            if self.is_running and isinstance(update.request, TrainingReset):
+                self.handle_reset(update.request)
+            elif self.is_running and update.request is not None:
+                self.handle_step(update.request)  # type: ignore[arg-type]
+        return self.training_state, self.initial_state
+
+    def handle_step(self, step: TrainingStep) -> TrainingState:
+        """Step every env and submit the result."""
+        return self._step(step.actions)
+
+    def _step(self, actions: Any) -> TrainingState:
+        """Step every env with a batch of actions, one a row."""
+        if not self._can_step:
+            self._refuse_step()
+        try:
+            self.backend.step(actions)
+        except BaseException:
+            self._note_failure()
+            raise
+        return self._submit_step()
+
+    def _submit_step(self) -> TrainingState:
+        state = self._buffers.frame.state or self.training_state
+        self.initial_state._named = None
+        if self._same_step:
+            self.submit_state_with_initial_state(state, self.initial_state)
+        else:
+            self.submit_state(state)
+        return state
+
+    def handle_reset(self, reset: TrainingReset) -> TrainingState:
+        """Reset the envs named (seed, then options, then reset) and submit their initial state."""
+        arguments = self._reset_arguments(reset)
+        self._guarded(self.backend.reset, *arguments)
+        return self._submit_reset(arguments[0])
+
+    def _reset_arguments(self, reset: TrainingReset) -> tuple[np.ndarray, Any, Any]:
+        self._check_open()
+        env_ids = self._env_ids(reset.env_ids, unique=True)
+        if len(env_ids) < self.num_envs and not self._can_step:
+            self._refuse_step()
+        return env_ids, expand_seeds(reset.seeds, env_ids), per_env(reset.options, len(env_ids))
+
+    def _submit_reset(self, env_ids: np.ndarray) -> TrainingState:
+        self.initial_state._named = env_ids.copy()
+        self._can_step = True
+        self.set_status(ConnectorStatus.RUNNING)
+        self.first_step = False
+        self.submit_initial_state(self.initial_state)
+        return self.training_state
+
+    def _guarded(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return method(*arguments)
+        except BaseException:
+            self._note_failure()
+            raise
+
+    def _note_failure(self) -> None:
+        if not self.backend.intact:
+            self.set_status(ConnectorStatus.ERROR)
+
+    def _check_open(self) -> None:
+        if self._released:
+            raise error.ClosedEnvironmentError(
+                "Trying to operate on these envs after a call to `close()`. Make new ones."
+            )
+
+    def _refuse_step(self) -> None:
+        self._check_open()
+        if self._status is ConnectorStatus.ERROR:
+            raise error.ResetNeeded(
+                "An earlier call failed part-way, so the envs are out of step. "
+                "Call `reset()` on all of them first."
+            )
+        raise error.ResetNeeded("The envs have not been reset. Call `reset()` on all of them first.")
+
+    def _env_ids(self, env_ids: Any, unique: bool = False) -> np.ndarray:
+        if env_ids is None:
+            return self._everyone
+        given = np.atleast_1d(env_ids if np.ndim(env_ids) or np.isscalar(env_ids) else [*env_ids])
+        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+            raise TypeError(
+                f"Env ids must be integers, got {env_ids!r}. For a mask, use np.flatnonzero(mask)."
+            )
+        ids = given.astype(np.int64)
+        if ids.size and not 0 <= ids.min() <= ids.max() < self.num_envs:
+            raise IndexError(f"Env ids must be from 0 to {self.num_envs - 1}, got {ids}.")
+        if unique and len(set(ids.tolist())) < len(ids):
+            raise ValueError(f"Name each env once, got {ids}.")
+        return ids
+
+    def close(self) -> None:
+        """Release the envs. Views of the buffers stay readable. A second call does nothing."""
+        if not self._released:
+            self._released = True
+            try:
+                self.backend.close()
+            finally:
+                self._can_step = False
+                self.set_status(ConnectorStatus.CLOSED)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}(num_envs={self.num_envs}, backend={self.backend.name!r}, "
+            f"autoreset_mode={self.autoreset_mode.value!r}, status={self._status.name})"
+        )
+
+
+def per_env(options: Any, count: int) -> list[Any]:
+    """Options as one entry per env."""
+    if options is None or isinstance(options, Mapping):
+        return [options] * count
+    if not (
+        isinstance(options, list | tuple)
+        and len(options) == count
+        and all(each is None or isinstance(each, Mapping) for each in options)
+    ):
+        raise ValueError(f"Options must be one dict, or a list of {count}, got {options!r}.")
+    return list(options)

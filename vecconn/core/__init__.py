@@ -1,0 +1,1 @@
+"""Preallocated buffers, and the logic of episode boundaries."""

@@ -1,0 +1,59 @@
+"""Versioned files of arrays and JSON. They hold no pickle and are replaced atomically."""
+
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+FilePath = str | os.PathLike[str]
+_HEADER = "header.json"
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is written whole."""
+    partial = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(
+    path: FilePath, kind: str, version: int, header: dict[str, Any], arrays: Mapping[str, Any]
+) -> None:
+    text = json.dumps({"format": f"vecconn {kind}", "version": version, **header})
+    with replacing(path) as file:
+        entries = {_HEADER: np.frombuffer(text.encode(), np.uint8), **arrays}
+        np.savez(file, allow_pickle=False, **entries)
+
+
+def read(path: FilePath, kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as entries:
+                arrays = dict(entries)
+            header = json.loads(arrays.pop(_HEADER).tobytes())
+            found, written = header.pop("format"), int(header.pop("version"))
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError) as error:
+            raise ValueError(
+                f"{path} is damaged or is not a vecconn {kind} ({error}). Use another copy of it."
+            ) from None
+    if found != f"vecconn {kind}":
+        raise ValueError(f"{path} is a {found}, not a vecconn {kind}.")
+    if written > version:
+        raise ValueError(
+            f"{path} has format version {written}, from a newer vecconn; this one reads up to "
+            f"version {version}. Upgrade vecconn."
+        )
+    return header, arrays

@@ -1,0 +1,150 @@
+"""Between one info dict per row and Gymnasium's batched infos, in time linear in the rows."""
+
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+Info = dict[str, Any]
+
+
+def batch_infos(infos: Sequence[Info]) -> Info:
+    """A column and a `_key` mask for each key, at each depth."""
+    if not any(infos):
+        return {}
+    size = len(infos)
+    if all(infos):
+        return _batch(infos, None, size)
+    return _batch(list(filter(None, infos)), list(compress(range(size), infos)), size)
+
+
+def batch_sparse_infos(infos: dict[int, Info], size: int) -> Info:
+    """`batch_infos` where only some rows have an info."""
+    rows = sorted(infos)
+    return _batch([infos[row] for row in rows], rows, size) if rows else {}
+
+
+def mask_of(rows: Any, size: int) -> np.ndarray:
+    mask = np.zeros(size, np.bool_)
+    mask[slice(None) if rows is None else rows] = True
+    return mask
+
+
+def _batch(infos: Sequence[Info], rows: list[int] | None, size: int) -> Info:
+    """`rows` is None when every row has an info."""
+    batched = {}
+    mask = mask_of(rows, size)
+    try:
+        # The usual case: every row reports the same keys.
+        if sum(map(len, infos)) != len(infos[0]) * len(infos):
+            raise KeyError
+        if any(type(info) is not dict for info in infos[:1]):
+            raise KeyError  # A defaultdict would invent what is missing.
+        columns = [(key, [info[key] for info in infos]) for key in infos[0]]
+    except KeyError:
+        found: dict[str, tuple[list[int], list[Any]]] = {}
+        for row, info in zip(range(size) if rows is None else rows, infos, strict=True):
+            for key, value in info.items():
+                key_rows, values = found.get(key) or found.setdefault(key, ([], []))
+                key_rows.append(row)
+                values.append(value)
+        for key, (key_rows, values) in found.items():
+            batched[key] = _column(key, values, key_rows, size)
+            batched[f"_{key}"] = mask_of(key_rows, size)
+    else:
+        for key, values in columns:
+            batched[key] = _column(key, values, rows, size)
+            batched[f"_{key}"] = mask.copy()
+    return batched
+
+
+def _column(key: str, values: list[Any], rows: list[int] | None, size: int) -> Any:
+    kinds = set(map(type, values))
+    dense = None
+    if key != "final_obs":
+        if isinstance(values[0], dict) and all(issubclass(kind, dict) for kind in kinds):
+            return _batch(values, rows, size)
+        dense = _numeric(values, kinds)
+    if dense is None:
+        dense = np.fromiter(values, object, len(values))
+    return dense if rows is None else scatter(dense, rows, size)
+
+
+def scatter(values: np.ndarray, rows: Any, size: int) -> np.ndarray:
+    """A full column with `values` in `rows`, and zero or None elsewhere."""
+    shape = (size, *values.shape[1:])
+    column = np.empty(shape, object) if values.dtype.hasobject else np.zeros(shape, values.dtype)
+    column[rows] = values
+    return column
+
+
+def is_numeric(kind: type) -> bool:
+    """Whether Gymnasium gives values of this type a numeric column. `np.bool_` gets objects."""
+    return kind is float or kind is int or kind is bool or issubclass(kind, np.number)
+
+
+def _numeric(values: list[Any], kinds: set[type]) -> np.ndarray | None:
+    """In the first value's dtype, as in Gymnasium, unless that would lose a value."""
+    first = values[0]
+    try:
+        if is_numeric(type(first)):
+            if len(kinds) == 1:
+                return np.fromiter(values, type(first), len(values))
+        elif not isinstance(first, np.ndarray):
+            return None
+        promoted = np.array(values)
+    except (OverflowError, ValueError):
+        return None
+    wanted = np.asarray(first).dtype
+    if promoted.dtype.kind not in "biufc":
+        return promoted if promoted.dtype.kind == wanted.kind else None
+    if promoted.dtype.kind in "fc" and _rounds_integers(values, promoted):
+        return None
+    if promoted.dtype == wanted or promoted.dtype.kind == "c":
+        return promoted
+    with np.errstate(all="ignore"):
+        narrow = promoted.astype(wanted)
+    return narrow if np.array_equal(narrow, promoted, equal_nan=True) else promoted
+
+
+def _rounds_integers(values: list[Any], promoted: np.ndarray) -> bool:
+    large = np.abs(promoted) >= np.float64(2**53)
+    rows = np.unique(large.nonzero()[0]) if large.any() else ()
+    return any(np.asarray(values[row]).dtype.kind in "iu" for row in rows)
+
+
+def split_infos(batched: Info, size: int) -> list[Info]:
+    """One dict per row."""
+    infos: list[Info] = [{} for _ in range(size)]
+    for key, column in batched.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in batched:
+            continue
+        if isinstance(column, dict):
+            values: Any = split_infos(column, size)
+        else:
+            values = column.tolist() if getattr(column, "ndim", 0) == 1 else column
+        mask = batched.get(f"_{key}")
+        for row in range(size) if mask is None else np.flatnonzero(mask).tolist():
+            infos[row][key] = values[row]
+    return infos
+
+
+def take_infos(batched: Info, rows: Any) -> Info:
+    """The batched infos of some rows, without the keys that none of them reported."""
+    taken = {}
+    for key, column in batched.items():
+        mask = batched.get(f"_{key}")
+        if mask is not None and mask[rows].any():
+            taken[key] = take_infos(column, rows) if isinstance(column, dict) else column[rows]
+            taken[f"_{key}"] = mask[rows]
+    return taken
+
+
+def detach(value: Any) -> Any:
+    """Copy the containers and arrays that an env may write to again; share all else."""
+    if isinstance(value, dict):
+        return {key: detach(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(detach, value))
+    return value.copy() if isinstance(value, np.ndarray) else value

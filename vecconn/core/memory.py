@@ -1,0 +1,60 @@
+"""Named columns, carved out of one block of private or shared memory."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+Layout = Mapping[str, tuple[tuple[int, ...], np.dtype[Any]]]
+Allocator = Callable[[int], Any]
+
+_LINE = 64
+_WORTH_CHECKING = 2**26
+
+
+def _extent(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
+    # An odd number of cache lines keeps equally long columns out of each other's cache sets.
+    return (-(-math.prod(shape) * dtype.itemsize // _LINE) | 1) * _LINE
+
+
+def size_of(layout: Layout) -> int:
+    """The bytes that these columns need."""
+    return sum(_extent(*column) for column in layout.values()) + _LINE
+
+
+def format_size(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
+
+
+def require_memory(size: int) -> None:
+    """Refuse now: the system would grant the pages lazily, and kill the process later."""
+    if size < _WORTH_CHECKING:
+        return
+    import psutil
+
+    available = psutil.virtual_memory().available
+    if size > available:
+        raise MemoryError(
+            f"This batch needs {format_size(size)}, but only {format_size(available)} of memory "
+            "is available. Use fewer envs or smaller observations."
+        )
+
+
+def allocate(layout: Layout, allocator: Allocator | None = None) -> dict[str, np.ndarray]:
+    """Zeroed columns. Those of objects are private whatever the allocator."""
+    size = size_of(layout)
+    if allocator is None:
+        require_memory(size)
+        block = np.zeros(size, np.uint8)
+    else:
+        block = np.frombuffer(allocator(size), np.uint8)
+    offset = -block.ctypes.data % _LINE
+    columns = {}
+    for name, (shape, dtype) in layout.items():
+        if dtype.hasobject:
+            columns[name] = np.full(shape, None, object)
+        else:
+            columns[name] = np.ndarray(shape, dtype, block, offset)
+        offset += _extent(shape, dtype)
+    return columns

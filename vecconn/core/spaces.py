@@ -1,0 +1,131 @@
+"""Spaces as flat lists of leaves, and checked writes into a leaf's column."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+OBJECT = np.dtype(object)
+# Past this row size, stacking first and copying second costs more than a write per row.
+_STACK_BYTES = 2048
+
+Path = tuple[str | int, ...]
+
+
+class Leaf(NamedTuple):
+    """A part of a space that gets one array. Variable-size spaces hold objects."""
+
+    path: Path
+    space: spaces.Space[Any]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def label(self, root: str) -> str:
+        """How a user would index this leaf, as in `observation['grid']`."""
+        return root + "".join(f"[{key!r}]" for key in self.path)
+
+    def integer_range(self) -> tuple[Any, Any] | None:
+        """The lowest and highest value of a discrete leaf."""
+        space = self.space
+        if isinstance(space, spaces.Discrete):
+            return int(space.start), int(space.start) + int(space.n) - 1
+        if isinstance(space, spaces.MultiDiscrete):
+            return space.start, space.start + (space.nvec - 1)
+        return (0, 1) if isinstance(space, spaces.MultiBinary) else None
+
+
+def children(space: spaces.Space[Any]) -> dict[Any, spaces.Space[Any]] | None:
+    """The parts of a Dict or Tuple space by key; None for a leaf."""
+    if isinstance(space, spaces.Dict):
+        return dict(space.spaces)
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+
+
+def leaves_of(space: spaces.Space[Any], path: Path = ()) -> list[Leaf]:
+    """The leaves of a space, depth first."""
+    if not isinstance(space, spaces.Space):
+        raise TypeError(f"Expected a gymnasium Space, got {space!r}.")
+    parts = children(space)
+    if parts is not None:
+        return [leaf for key, part in parts.items() for leaf in leaves_of(part, (*path, key))]
+    if isinstance(space, ARRAY_SPACES):
+        return [Leaf(path, space, space.shape or (), np.dtype(space.dtype))]
+    return [Leaf(path, space, (), OBJECT)]
+
+
+def assembler(space: spaces.Space[Any]) -> Callable[[Iterator[Any]], Any]:
+    """A function that nests one value per leaf as the space is nested."""
+    parts = children(space)
+    if parts is None:
+        return next
+    builders = [(key, assembler(part)) for key, part in parts.items()]
+    if isinstance(space, spaces.Dict):
+        return lambda values: {key: build(values) for key, build in builders}
+    return lambda values: tuple([build(values) for _, build in builders])
+
+
+def assemble(space: spaces.Space[Any], values: Iterable[Any]) -> Any:
+    """Nest one value per leaf as the space is nested."""
+    return assembler(space)(iter(values))
+
+
+def pick(tree: Any, path: Path) -> Any:
+    """The value at a leaf's path."""
+    for key in path:
+        tree = tree[key]
+    return tree
+
+
+def map_tree(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Apply a function to each array in nested dicts and tuples."""
+    if isinstance(tree, dict):
+        return {key: map_tree(function, tree[key], *[o[key] for o in others]) for key in tree}
+    if isinstance(tree, tuple):
+        return tuple(map_tree(function, *parts) for parts in zip(tree, *others, strict=True))
+    return function(tree, *others)
+
+
+def convert(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
+    """`value` as an array that can be stored with no broadcast and no loss but float rounding."""
+    array = np.asarray(value)
+    if array.shape != shape:
+        raise ValueError(f"has shape {array.shape}, but needs shape {shape}")
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"is {value!r}, but needs {dtype} numbers")
+    if dtype.kind == "f":
+        return array
+    with np.errstate(invalid="ignore"):
+        cast = array.astype(dtype)
+    if (lost := cast != array).any():
+        raise ValueError(f"holds {array[lost].flat[0]}, which {dtype} cannot store")
+    return cast
+
+
+def store(leaf: Leaf, column: np.ndarray, row: int, value: Any, owner: str) -> None:
+    """Write one observation leaf, or say what is wrong with it."""
+    dtype = leaf.dtype
+    try:
+        if dtype is OBJECT or (type(value) is int and not leaf.shape and dtype.kind == "i"):
+            column[row] = value
+        else:
+            column[row] = convert(value, leaf.shape, dtype)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(
+            f"The {leaf.label('observation')} of {owner} {error}. "
+            "Change the observation or the observation space so that they agree."
+        ) from None
+
+
+def store_all(leaf: Leaf, column: np.ndarray, rows: Any, values: Sequence[Any]) -> bool:
+    """Write a leaf of many observations at once. False means that each needs `store`."""
+    if leaf.dtype is OBJECT or column.strides[0] > _STACK_BYTES:
+        return False
+    try:
+        column[rows] = convert(values, (len(values), *leaf.shape), leaf.dtype)
+    except ValueError:
+        return False
+    return True

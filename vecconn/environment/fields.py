@@ -1,0 +1,172 @@
+"""The declared fields of an environment class: options, state, arrays and shared data."""
+
+import difflib
+import inspect
+import numbers
+import typing
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_SCALARS: dict[Any, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
+_WORDS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+STATE = object()
+
+
+class Scalar(NamedTuple):
+    """An annotated field: an option if it has a default, else state.
+
+    `dtype` is None where the annotation is no number type, as for strings.
+    """
+
+    name: str
+    dtype: np.dtype[Any] | None
+    default: Any
+
+    def coerce(self, value: Any) -> Any:
+        """The value as the Python number that the annotation asks for."""
+        if self.dtype is None:
+            return value
+        kind = self.dtype.kind
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value[()]
+        if isinstance(value, numbers.Integral | np.bool_):
+            if kind == "b" and value in (0, 1):
+                return bool(value)
+            if kind in "iu":
+                return self.dtype.type(int(value)).item()
+        if kind == "f" and isinstance(value, numbers.Real | np.bool_):
+            return self.dtype.type(value).item()
+        raise TypeError(
+            f"The field `{self.name}` holds {self.dtype} values, so it cannot take {value!r}. "
+            "Convert the value, or change the field's annotation."
+        )
+
+    def parse(self, value: Any) -> Any:
+        """`coerce` for a value from outside, which may be a string."""
+        if isinstance(value, str) and self.dtype is not None:
+            read: Any = {"b": lambda text: _WORDS[text.strip().lower()], "f": float}
+            try:
+                value = read.get(self.dtype.kind, int)(value)
+            except (KeyError, ValueError):
+                raise ValueError(
+                    f"The option `{self.name}` needs a {self.dtype} value, got {value!r}."
+                ) from None
+        return self.coerce(value)
+
+
+class Array:
+    """Array state. Each env gets its own zeroed array when it first reads the field."""
+
+    def __init__(self, shape: Any, dtype: Any) -> None:
+        self.shape = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+        self.dtype = np.dtype(dtype)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, env: Any, owner: type | None = None) -> Any:
+        if env is None:
+            return self
+        shape = [getattr(env, size) if isinstance(size, str) else size for size in self.shape]
+        return vars(env).setdefault(self.name, np.zeros(shape, self.dtype))
+
+
+class Shared:
+    """One read-only array for all envs."""
+
+    def __init__(self, dtype: Any, ndim: int) -> None:
+        self.dtype, self.ndim = np.dtype(dtype), ndim
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, env: Any, owner: type | None = None) -> Any:
+        if env is None:
+            return self
+        raise AttributeError(
+            f"The shared array `{self.name}` has no value. Pass {self.name}=... as a keyword, "
+            "or set it in `initialize`."
+        )
+
+    def parse(self, value: Any) -> np.ndarray:
+        given = np.asarray(value)
+        if given.ndim != self.ndim:
+            raise ValueError(f"`{self.name}` needs {self.ndim} dimensions, got {given.shape}.")
+        data = np.ascontiguousarray(given, self.dtype).view()
+        if self.dtype.kind != "f" and given.dtype != self.dtype and (data != given).any():
+            raise ValueError(f"`{self.name}` has values that its dtype {self.dtype} cannot store.")
+        data.flags.writeable = False
+        return data
+
+    coerce = parse
+
+
+def array(shape: int | str | tuple[int | str, ...], dtype: Any = np.float64) -> Any:
+    """Declare array state, which starts at zero and survives resets.
+
+    Args:
+        shape: Sizes, each a number or the name of an option.
+        dtype: A NumPy number type.
+    """
+    return Array(shape, dtype)
+
+
+def shared(dtype: Any = np.float64, ndim: int = 1) -> Any:
+    """Declare one read-only array for all envs, given by keyword or set in `initialize`."""
+    return Shared(dtype, ndim)
+
+
+Field = Scalar | Array | Shared
+
+
+def collect_fields(cls: type) -> dict[str, Field]:
+    """The fields of a class, those of its bases first."""
+    annotations: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        if "_vecconn_interface" not in vars(base):
+            annotations |= inspect.get_annotations(base)
+            declared = (n for n, value in vars(base).items() if isinstance(value, Array | Shared))
+            annotations |= dict.fromkeys(declared)
+    fields: dict[str, Field] = {}
+    for name, annotation in annotations.items():
+        default = getattr(cls, name, STATE)
+        if isinstance(default, Array | Shared):
+            fields[name] = default
+        elif not _is_class_variable(annotation):
+            fields[name] = Scalar(name, _dtype(annotation), default)
+    return fields
+
+
+def _is_class_variable(annotation: Any) -> bool:
+    if isinstance(annotation, str):
+        return annotation.removeprefix("typing.").startswith("ClassVar")
+    return typing.ClassVar in (annotation, typing.get_origin(annotation))
+
+
+def _dtype(annotation: Any) -> np.dtype[Any] | None:
+    if isinstance(annotation, str):
+        name = annotation.rpartition(".")[2]
+        annotation = {kind.__name__: kind for kind in _SCALARS}.get(name) or np.sctypeDict.get(name)
+    if not isinstance(annotation, type):
+        return None
+    kind = _SCALARS.get(annotation, annotation)
+    return np.dtype(kind) if issubclass(kind, np.integer | np.floating | np.bool_) else None
+
+
+def options_of(fields: dict[str, Field]) -> dict[str, Scalar | Shared]:
+    """The fields that a user may set by keyword."""
+    return {
+        name: field
+        for name, field in fields.items()
+        if isinstance(field, Shared) or (isinstance(field, Scalar) and field.default is not STATE)
+    }
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
+    """A message for a mistyped name."""
+    names = sorted(known)
+    close = difflib.get_close_matches(str(name), names, 1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return f"Unknown {what} {name!r}.{hint} Known: {', '.join(names) or 'none'}."

@@ -1,0 +1,1 @@
+"""Other people's interfaces over a connector."""

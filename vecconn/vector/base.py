@@ -1,0 +1,280 @@
+"""Gymnasium's `VectorEnv` over a connector."""
+
+import contextlib
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space, error
+from gymnasium.spaces.utils import is_space_dtype_shape_equiv
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import (
+    batch_differing_spaces,
+    batch_space,
+    concatenate,
+    create_empty_array,
+)
+
+from vecconn.backends.base import Backend
+from vecconn.backends.snapshot import Snapshot
+from vecconn.connector.manual import ManualConnector
+from vecconn.connector.state import TrainingState
+from vecconn.core.buffers import by_env
+from vecconn.core.html import connector_html
+from vecconn.core.infos import Info
+from vecconn.core.spaces import OBJECT, assembler
+
+ObservationMode = str | tuple[Space[Any], Space[Any]]
+StepResult = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]
+
+
+class EpisodeOverError(error.ResetNeeded, AssertionError):
+    """A finished env was about to be stepped. Gymnasium fails an assertion here."""
+
+
+class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
+    """A Gymnasium vector env over any back end, with one row per agent.
+
+    Attributes:
+        connector: The connector underneath.
+    """
+
+    def __init__(
+        self,
+        connector: ManualConnector,
+        copy: bool = True,
+        observation_mode: ObservationMode = "same",
+    ) -> None:
+        self.connector, self.copy, self.observation_mode = connector, copy, observation_mode
+        self._backend, self._buffers = connector.backend, connector.backend.buffers
+        definition = connector.training_definition
+        with closing_on_error(connector):
+            group = definition.group
+            self.num_envs = definition.num_rows
+            self.single_observation_space = group.observation_space
+            self.single_action_space = group.action_space
+            self._check_observation_spaces()
+        self.autoreset_mode = connector.autoreset_mode
+        self.metadata = {**self._backend.metadata, "autoreset_mode": self.autoreset_mode}
+        self.render_mode = self._backend.render_mode
+        self._leaves = group.observation_leaves
+        self._nest = assembler(group.observation_space)
+        self._flat = [(leaf.path, leaf.dtype is OBJECT) for leaf in self._leaves] == [((), False)]
+        self._same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
+        self._disabled = self.autoreset_mode is AutoresetMode.DISABLED
+
+    def _check_observation_spaces(self) -> None:
+        mode, single = self.observation_mode, self.single_observation_space
+        found = [
+            agent.observation_space
+            for agents in self.connector.training_definition.distinct
+            for agent in agents.values()
+        ]
+        if isinstance(mode, tuple):
+            self.observation_space, self.single_observation_space = mode
+            if not is_space_dtype_shape_equiv(single, mode[1]):
+                raise RuntimeError(
+                    "With `observation_mode` the observation spaces do not share a common shape "
+                    f"and dtype: it gives {mode[1]}, but the envs have {single}."
+                )
+        elif mode == "different":
+            self.observation_space = batch_differing_spaces(found * (self.num_envs // len(found)))
+        elif any(space != single for space in found[1:]):
+            raise RuntimeError(
+                f"{type(self).__name__}(..., observation_mode='same') however the sub-environments "
+                "observation spaces are not equivalent. If this is intentional, use "
+                "`observation_mode='different'` instead."
+            )
+
+    # Built on first use: for a million envs these take longer than the envs themselves.
+    @cached_property
+    def observation_space(self) -> Space[Any]:  # type: ignore[override]
+        return batch_space(self.single_observation_space, self.num_envs)
+
+    @cached_property
+    def action_space(self) -> Space[Any]:  # type: ignore[override]
+        return batch_space(self.single_action_space, self.num_envs)
+
+    @property
+    def active(self) -> np.ndarray:
+        """The rows that held a real transition in the last step."""
+        return self._buffers.active.copy()
+
+    @property
+    def alive(self) -> np.ndarray:
+        """The rows whose next action will be used."""
+        return self._buffers.alive.copy()
+
+    @property
+    def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+        return self.get_attr("np_random")
+
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.get_attr("np_random_seed")
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Info]:
+        """Reset all envs, or those in `options["reset_mask"]`, and return the whole batch."""
+        return self._reset_result(self.connector.reset(*self._reset_arguments(seed, options)))
+
+    def step(self, actions: Any) -> StepResult:
+        """Step every env. The results are new arrays, but for observations if `copy` is off."""
+        if self._disabled:
+            self._check_playing()
+        return self._step_result(self.connector.step(actions))
+
+    def _reset_arguments(self, seed: Any, options: Any) -> tuple[Any, Any, Any]:
+        if options is None or "reset_mask" not in options:
+            return seed, options, None
+        options = dict(options)
+        mask = options.pop("reset_mask")
+        name = "`options['reset_mask']` must"
+        if not isinstance(mask, np.ndarray):
+            raise TypeError(f"{name} be a numpy array, got {type(mask)}")
+        if mask.shape != (self.num_envs,):
+            raise ValueError(f"{name} have shape `({self.num_envs},)`, got {mask.shape}")
+        if mask.dtype != np.bool_:
+            raise TypeError(f"{name} have `dtype=np.bool_`, got {mask.dtype}")
+        if not mask.any():
+            raise ValueError(
+                f"{name} contain a boolean array with at least one True value, "
+                f"got reset_mask={mask}"
+            )
+        worlds = by_env(mask, self.connector.num_envs)
+        if (worlds != worlds[:, :1]).any():
+            raise ValueError(f"{name} name all the agents of a world or none: they reset together.")
+        env_ids = np.flatnonzero(worlds[:, 0])
+        if np.ndim(seed):
+            if len(seed) != len(worlds):
+                return seed, options, None  # The connector explains the wrong length.
+            seed = [seed[env] for env in env_ids]
+        return seed, options, env_ids
+
+    def _check_playing(self) -> None:
+        finished = self.connector.completed_environment_ids()
+        if len(finished):
+            raise EpisodeOverError(
+                f"Envs {finished.tolist()} have finished and auto-reset is disabled. "
+                "Call `reset(options={'reset_mask': mask})` before the next step."
+            )
+
+    def _reset_result(self, state: TrainingState) -> tuple[Any, Info]:
+        return self._observations(state), self._backend.infos()
+
+    def _step_result(self, state: TrainingState) -> StepResult:
+        infos = self._backend.infos()
+        if self._same_step and len(rows := state.done_rows):
+            self._add_finals(infos, rows)
+        return (
+            state.observations.copy() if self._flat and self.copy else self._observations(state),
+            state.rewards.copy(),
+            state.terminated.copy(),
+            state.truncated.copy(),
+            infos,
+        )
+
+    def _observations(self, state: TrainingState) -> Any:
+        columns = []
+        for leaf, column in zip(self._leaves, self._buffers.frame.leaves[0], strict=True):
+            if leaf.dtype is OBJECT:
+                empty = create_empty_array(leaf.space, self.num_envs)
+                items = concatenate(leaf.space, column.tolist(), empty)
+                columns.append(deepcopy(items) if self.copy else items)
+            else:
+                columns.append(column.copy() if self.copy else column)
+        return self._nest(iter(columns))
+
+    def _add_finals(self, infos: Info, rows: np.ndarray) -> None:
+        final = np.empty(self.num_envs, object)
+        final[rows] = np.fromiter(final_observations(self._backend, rows), object, len(rows))
+        done = self._buffers.done
+        infos["final_obs"], infos["_final_obs"] = final, done.copy()
+        infos["final_info"], infos["_final_info"] = self._backend.final_infos(), done.copy()
+
+    def render(self) -> tuple[Any, ...]:
+        """One frame per env."""
+        return self.call("render")
+
+    def call(self, name: str, /, *args: Any, indices: Any = None, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of each env, or of those in `indices`. Anything else is just read."""
+        return self.connector.call(name, *args, indices=indices, **kwargs)
+
+    def get_attr(self, name: str, indices: Any = None) -> tuple[Any, ...]:
+        """An attribute of each env. As in Gymnasium, a method is called."""
+        return self.call(name, indices=indices)
+
+    def set_attr(self, name: str, values: Any, indices: Any = None) -> None:
+        """Set an attribute at once, for good. A list or tuple gives one value per env."""
+        self.connector.set_attr(name, values, indices)
+
+    def set_options(self, options: Any, env_ids: Any = None) -> None:
+        """Set options that last, from each env's next reset. One dict, or one per env."""
+        self.connector.set_options(options, env_ids)
+
+    def set_seeds(self, seeds: Any, env_ids: Any = None) -> None:
+        """Give each env a list of seeds for its next episodes."""
+        self.connector.set_seeds(seeds, env_ids)
+
+    def state(self) -> np.ndarray:
+        """The global state of each world, for centralised critics."""
+        return self.connector.state()
+
+    def snapshot(self) -> Snapshot:
+        """Everything needed to go on from here exactly. For compiled envs."""
+        return self.connector.snapshot()
+
+    def restore(self, snapshot: Snapshot) -> tuple[Any, Info]:
+        """Go back to a snapshot. Returns its observations and infos."""
+        return self._reset_result(self.connector.restore(snapshot))
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.connector.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _repr_html_(self) -> str:
+        title = f"{self!r}: {self._backend.name}, {self.autoreset_mode.value}"
+        return connector_html(title, self.connector.training_definition)
+
+
+def final_observations(backend: Backend, rows: np.ndarray) -> list[Any]:
+    """A copy of each row's final observation, as the object that the env would return."""
+    buffers = backend.buffers
+    parts = []
+    for column in buffers.final.leaves[0]:
+        taken = column[rows]
+        parts.append(taken.tolist() if taken.ndim == 1 else list(taken))
+    nest = assembler(backend.definition.group.observation_space)
+    found = parts[0] if nest is next else [nest(iter(row)) for row in zip(*parts, strict=True)]
+    if buffers.final_objects:
+        return [buffers.final_objects.get(*pair) for pair in zip(rows.tolist(), found, strict=True)]
+    return found
+
+
+def check_observation_mode(mode: Any) -> None:
+    if isinstance(mode, tuple) and len(mode) == 2:
+        if not all(isinstance(space, Space) for space in mode):
+            raise TypeError(
+                "Expected both elements of observation_mode to be Spaces, "
+                f"got {type(mode[0])} and {type(mode[1])}"
+            )
+    elif mode not in ("same", "different"):
+        raise ValueError(
+            "Invalid `observation_mode`, expected: 'same' or 'different' or tuple of single and "
+            f"batch observation space, actual got {mode}"
+        )
+
+
+@contextlib.contextmanager
+def closing_on_error(resource: Any) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        resource.close()
+        raise
