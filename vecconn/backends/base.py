@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vecconn.core import episodes
+from vecconn.core.actions import action_columns, strict_columns
 from vecconn.core.buffers import Buffers
 from vecconn.core.definition import TrainingDefinition
 from vecconn.core.infos import Info, batch_infos, batch_sparse_infos
@@ -31,6 +32,7 @@ class Backend(abc.ABC):
             it True has changed nothing.
         restarted_ids: The envs that were rebuilt in the last step.
         own_buffers: Whether the next frame may be any memory of this process.
+        strict: Whether actions are checked against their spaces and cast to their dtypes.
     """
 
     name: str
@@ -42,6 +44,8 @@ class Backend(abc.ABC):
     intact = True
     restarted_ids = NO_IDS
     own_buffers = True
+    strict = False
+    _finished: Sequence[int] = ()
 
     @abc.abstractmethod
     def step(self, actions: Any) -> None:
@@ -69,13 +73,34 @@ class Backend(abc.ABC):
     def wait(self, timeout: float | None = None) -> Any:  # noqa: B027
         """Complete what was started."""
 
+    def checked_columns(self, actions: Any, env_ids: np.ndarray) -> list[Any]:
+        """The actions for these envs, one column per leaf."""
+        columns = action_columns(self.definition, actions, len(env_ids))
+        if self.strict:
+            return strict_columns(self.definition, columns, env_ids, self.buffers.running)
+        return columns
+
+    def check_reset_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:
+        """Raise if an env is sure to refuse these options."""
+        self.each("check_options", env_ids, False, values=[each or {} for each in options])
+
+    def play(self, columns: list[Any], env_ids: list[int] | None) -> None:
+        """Step every env into the next frame, or some envs in the current one."""
+        raise self._refuse("first-ready stepping; use `step`")
+
     def send(self, actions: Any, env_ids: np.ndarray) -> None:
         """Start a step of some envs, in the current frame."""
-        raise self._refuse("first-ready stepping; use `step`, or vectorization_mode='async'")
+        self.play(self.checked_columns(actions, env_ids), env_ids.tolist())
+        self._finished = [*self._finished, *env_ids.tolist()]
 
-    def collect(self, timeout: float | None) -> list[int]:
-        """The envs that have finished since the last call. Waits for one if there are none."""
-        raise NotImplementedError
+    def collect(self, timeout: float | None) -> Sequence[int]:
+        """The envs that have finished since the last call. May wait a while if there are none."""
+        finished, self._finished = self._finished, ()
+        return finished
+
+    def forget_sent(self) -> None:
+        """After a full reset, nothing is in flight."""
+        self._finished = ()
 
     def run_on_shares(self, function: Callable[["Backend", range], Any]) -> list[Any]:
         """Call `function(backend, env_ids)` wherever a share of the envs lives."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from vecconn.backends.base import Backend, OptionsByEnv
 from vecconn.core import episodes, memory
-from vecconn.core.actions import action_columns, strict_columns
 from vecconn.core.buffers import NO_INFO, Buffers, layout_of
 from vecconn.core.definition import Agents, TrainingDefinition
 from vecconn.core.seeding import Seeds
@@ -74,14 +73,6 @@ def describe(adapters: Sequence[Adapter]) -> Description:
     )
 
 
-def checked_columns(backend: Backend, strict: bool, actions: Any, env_ids: np.ndarray) -> list[Any]:
-    """The actions for these envs, one column per leaf."""
-    columns = action_columns(backend.definition, actions, len(env_ids))
-    if strict:
-        return strict_columns(backend.definition, columns, env_ids, backend.buffers.running)
-    return columns
-
-
 class SerialBackend(Backend):
     name = "sync"
 
@@ -94,7 +85,7 @@ class SerialBackend(Backend):
     ) -> None:
         """`time_limit` overrides the envs' own; -1 removes it."""
         self.adapters = adapters
-        agents, self.metadata, self.render_mode, self._strict = describe(adapters)
+        agents, self.metadata, self.render_mode, self.strict = describe(adapters)
         try:
             self.buffers = buffers or Buffers(TrainingDefinition(agents))
             if time_limit is None:
@@ -114,25 +105,15 @@ class SerialBackend(Backend):
             self._columns = GymnasiumColumns(plain, self.buffers)
         self._split = _splitter(definition, all(adapter.strict for adapter in adapters))
         self._by_column = False
-        self._finished: list[int] = []
 
     @property
     def environments(self) -> list[Any]:
         return [adapter.env for adapter in self.adapters]
 
     def step(self, actions: Any) -> None:
-        self.play(checked_columns(self, self._strict, actions, self._everyone))
+        self.play(self.checked_columns(actions, self._everyone), None)
 
-    def send(self, actions: Any, env_ids: np.ndarray) -> None:
-        self.play(checked_columns(self, self._strict, actions, env_ids), env_ids.tolist())
-        self._finished += env_ids.tolist()
-
-    def collect(self, timeout: float | None) -> list[int]:
-        finished, self._finished = self._finished, []
-        return finished
-
-    def play(self, columns: list[Any], env_ids: list[int] | None = None) -> None:
-        """Step every env into the next frame, or some envs in the current one."""
+    def play(self, columns: list[Any], env_ids: list[int] | None) -> None:
         actions = self._split(columns)
         buffers = self.buffers
         self.intact = False
@@ -178,9 +159,8 @@ class SerialBackend(Backend):
 
     def reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
         if any(options):
-            self.each("check_options", env_ids, False, values=[each or {} for each in options])
+            self.check_reset_options(env_ids, options)
         self.intact = False
-        self._finished = []
         self.buffers.clear(env_ids)
         self.buffers.forget_finals(None)
         self.buffers.infos = [NO_INFO] * self.definition.num_rows
@@ -197,7 +177,9 @@ class SerialBackend(Backend):
         try:
             for index, env in enumerate(env_ids.tolist()):
                 method = getattr(adapters[env], operation)
-                results.append(method(*common) if values is None else method(*common, values[index]))
+                results.append(
+                    method(*common) if values is None else method(*common, values[index])
+                )
         except Exception as error:
             error.add_note(f"Raised in env {adapters[env].env_id}.")
             raise

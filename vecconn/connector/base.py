@@ -283,7 +283,9 @@ class Connector(abc.ABC):
                 "An earlier call failed part-way, so the envs are out of step. "
                 "Call `reset()` on all of them first."
             )
-        raise error.ResetNeeded("The envs have not been reset. Call `reset()` on all of them first.")
+        raise error.ResetNeeded(
+            "The envs have not been reset. Call `reset()` on all of them first."
+        )
 
     def _env_ids(self, env_ids: Any, unique: bool = False) -> np.ndarray:
         if env_ids is None:

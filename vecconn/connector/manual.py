@@ -99,7 +99,9 @@ class ManualConnector(Connector):
         flying = len(self._in_flight)
         count = flying if batch_size is None else positive_integer("batch_size", batch_size)
         if not 0 < count <= flying:
-            raise ValueError(f"Cannot receive {count or 'any'}: {flying} envs are in flight. `send` first.")
+            raise ValueError(
+                f"Cannot receive {count or 'any'}: {flying} envs are in flight. `send` first."
+            )
         deadline = None if timeout is None else time.monotonic() + timeout
         while len(self._ready) < count:
             left = None if deadline is None else max(0.0, deadline - time.monotonic())
@@ -124,12 +126,15 @@ class ManualConnector(Connector):
         self._check_open()
         if self._paused and self.is_running:
             finish = "recv" if self._in_flight else "wait"
-            raise error.AlreadyPendingCallError(f"Envs are in flight. Call `{finish}` first.", "step")
+            raise error.AlreadyPendingCallError(
+                f"Envs are in flight. Call `{finish}` first.", "step"
+            )
 
     def _submit_reset(self, env_ids: np.ndarray) -> TrainingState:
         self._paused, self._resetting = False, None
         self._in_flight.clear()
         self._ready.clear()
+        self.backend.forget_sent()
         return super()._submit_reset(env_ids)
 
     def _each(self, operation: str, indices: Any, *common: Any, values: Any = None) -> list[Any]:

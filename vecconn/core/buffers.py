@@ -45,7 +45,8 @@ class Frame:
         self.tree = self.groups if len(leaves) > 1 else next(iter(self.groups.values()))
         # What the layers above derive from a frame, so that a step builds nothing.
         self.state: Any = None
-        self.addresses: Any = None
+        self.addresses = 0
+        self.table: Any = None
 
 
 class Buffers:
@@ -98,7 +99,10 @@ class Buffers:
 
     def _frame(self, name: str) -> Frame:
         leaves = [
-            [self.columns[f"{name}.{index}.{leaf}"] for leaf in range(len(group.observation_leaves))]
+            [
+                self.columns[f"{name}.{index}.{leaf}"]
+                for leaf in range(len(group.observation_leaves))
+            ]
             for index, group in enumerate(self.definition.groups.values())
         ]
         return Frame(self.definition, leaves)

@@ -1,0 +1,299 @@
+"""The back end for `@vecconn.compiled` classes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from vecconn.backends.base import Backend, OptionsByEnv
+from vecconn.backends.compiled import saving
+from vecconn.backends.compiled.attributes import Attributes
+from vecconn.backends.compiled.runner import Runner, ring
+from vecconn.backends.snapshot import Snapshot
+from vecconn.compiler import control
+from vecconn.compiler.control import STEP, STEP_AND_HOLD, STEP_CHECKED
+from vecconn.compiler.plan import Plan
+from vecconn.core import episodes, memory
+from vecconn.core.actions import action_columns, numeric_column, strict_columns
+from vecconn.core.buffers import NO_INFO, Buffers, Frame, layout_of
+from vecconn.core.definition import TrainingDefinition
+from vecconn.core.infos import Info, split_infos, take_infos
+from vecconn.core.seeding import Seeds
+from vecconn.core.spaces import assemble
+from vecconn.core.system import usable_cpus
+from vecconn.environment.base import Environment
+
+# Up to this size, copying the actions is quicker than asking NumPy for their address.
+_COPIED_BYTES = 2**15
+# By default a thread joins for each this many envs.
+_ENVS_PER_DEFAULT_THREAD = 2**15
+
+
+class CompiledBackend(Backend):
+    name = "compiled"
+    strict = True
+
+    def __init__(
+        self,
+        env: Environment,
+        num_envs: int,
+        time_limit: int | None = None,
+        threads: int | None = None,
+        per_env: Mapping[str, Any] | None = None,
+        first_id: int = 0,
+    ) -> None:
+        """A batch of copies of `env`, but for the fields that `per_env` gives env by env."""
+        self.plan = plan = Plan(env)
+        self.definition = TrainingDefinition([plan.agents], num_envs)
+        self.metadata, self.render_mode = env.metadata, env.render_mode
+        self.columns = columns = memory.allocate(_layout(plan, self.definition))
+        self.buffers = Buffers(self.definition, columns)
+        threads = threads or min(usable_cpus(), num_envs // _ENVS_PER_DEFAULT_THREAD)
+        self.runner = runner = Runner(plan, num_envs, threads)
+        for name, column in plan.columns.items():
+            if name in columns:
+                runner.point(column, columns[name])
+        for column, array in zip(plan.observations, self.buffers.final.leaves[0], strict=True):
+            runner.point(plan.finals[column], array)
+            runner.point(column, array)  # For its stride; each call brings a frame's address.
+        time_limit = env.max_episode_steps if time_limit is None else time_limit
+        runner.words[control.TIME_LIMIT] = (
+            episodes.NO_TIME_LIMIT if time_limit in (None, -1) else time_limit
+        )
+        self.attributes = Attributes(plan, columns, runner)
+        self._everyone, self._first_id = np.arange(num_envs), first_id
+        for name, values in (per_env or {}).items():
+            self.attributes.set(name, self._everyone, values)
+        self._kernel, self._address, self._bells = runner.kernel, runner.address, runner.bells
+        self._actions = [columns[column.name] for column in plan.actions]
+        # The usual call passes one array that is already right.
+        self._only = only = self._actions[0]
+        plain = plan.action_leaves[0].path == ()
+        self._shape, self._dtype = only.shape if plain else None, only.dtype
+        self._small = only.nbytes <= _COPIED_BYTES
+        self._hold = False
+        self._reporting: np.ndarray | None = None
+
+    @property  # type: ignore[override]
+    def mode(self) -> int:
+        return int(self.runner.words[control.MODE])
+
+    @mode.setter
+    def mode(self, mode: int) -> None:
+        self.runner.words[control.MODE] = mode
+
+    def step(self, actions: Any) -> None:
+        command = STEP
+        if self._hold or not (
+            type(actions) is np.ndarray
+            and actions.dtype is self._dtype
+            and actions.shape == self._shape
+        ):
+            command = self._take(actions)
+        elif self._small:
+            self._only[...] = actions
+        else:
+            self.runner.point(self.plan.actions[0], np.require(actions, None, "CA"))
+        buffers = self.buffers
+        frame = buffers.frame.next
+        self.intact = False
+        if self._bells:
+            ring(self._bells)
+        try:
+            invalid = self._kernel(self._address, frame.addresses or _locate(frame), command)
+        except Exception as error:
+            self._blame(error)
+            raise
+        if invalid:
+            # Raises, unless all the invalid actions are ones that will be ignored.
+            self.intact = True
+            self._run(frame, self._take(actions, check=True))
+        buffers.frame, self._reporting = frame, None
+        if self._hold:
+            self._reset_flagged(self.columns["flagged"].nonzero()[0], None, [])
+        self.intact = True
+
+    def _take(self, actions: Any, check: bool = False) -> int:
+        """Copy actions of any accepted form into their columns. Returns the command to run."""
+        given = action_columns(self.definition, actions, self.definition.num_envs)
+        given = list(map(numeric_column, self.plan.action_leaves, given))
+        lossless = (
+            np.can_cast(a.dtype, b.dtype) or b.dtype.kind == "f"
+            for a, b in zip(given, self._actions, strict=True)
+        )
+        check = check or self._hold or not all(lossless)
+        if check:
+            given = strict_columns(self.definition, given, self._everyone, self.buffers.running)
+        self._store(given, None)
+        return STEP_AND_HOLD if self._hold else STEP_CHECKED if check else STEP
+
+    def _store(self, columns: list[Any], env_ids: list[int] | None) -> None:
+        rows = ... if env_ids is None else self.definition.rows_of(env_ids)
+        for column, array, values in zip(self.plan.actions, self._actions, columns, strict=True):
+            array[rows] = values
+            if not self._small:
+                self.runner.point(column, array)
+
+    def play(self, columns: list[Any], env_ids: list[int] | None) -> None:
+        if env_ids is None:
+            self.step(assemble(self.definition.group.action_space, columns))
+            return
+        self._store(columns, env_ids)
+        ids, span = np.sort(env_ids), self.runner.words[control.FIRST_ENV : control.STOP_ENV + 1]
+        try:
+            for run in np.split(ids, np.flatnonzero(np.diff(ids) > 1) + 1):
+                span[:] = run[0], run[-1] + 1
+                self._run(self.buffers.frame, STEP_AND_HOLD)
+                self._reset_flagged(run[self.columns["flagged"][run]], None, [])
+        finally:
+            span[:] = 0, len(self._everyone)
+        self._reporting, self.intact = None, True
+
+    def check_reset_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:
+        self.attributes.parse_options(env_ids, options, lasting=False)
+
+    def _run(self, frame: Frame, command: int) -> None:
+        self.intact = False
+        ring(self._bells)
+        try:
+            self._kernel(self._address, frame.addresses or _locate(frame), command)
+        except Exception as error:
+            self._blame(error)
+            raise
+
+    def _blame(self, error: Exception) -> None:
+        env = self._first_id + self.runner.words[control.FAILED_ENV]
+        if len(error.args) == 1 and isinstance(error.args[0], str):
+            first, newline, rest = error.args[0].partition("\n")
+            error.args = (f"{first} (in env {env}){newline}{rest}",)
+        else:
+            error.add_note(f"Raised in env {env}.")
+
+    def reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
+        episode = self.attributes.parse_options(env_ids, options, lasting=False)
+        self.intact = False
+        self.buffers.clear(env_ids)
+        flagged = self.columns["flagged"]
+        flagged[:] = False
+        flagged[env_ids] = True
+        self._reset_flagged(env_ids, seeds if seeds.count(None) < len(seeds) else None, episode)
+        self._reporting = env_ids
+        self.intact = True
+
+    def _reset_flagged(self, env_ids: np.ndarray, seeds: Seeds | None, episode: Any) -> None:
+        if len(env_ids):
+            self.attributes.prepare_reset(env_ids, seeds, episode)
+            self._run(self.buffers.frame, control.RESET)
+        self.update_hold()
+
+    def update_hold(self) -> None:
+        """While seeds or options wait for resets, Python applies them between two kernel calls."""
+        self._hold = bool(self.attributes.pending or self.attributes.schedules)
+
+    def infos(self) -> Info:
+        if not self.plan.infos:
+            return {}
+        shown = None
+        if self._reporting is not None:
+            shown = np.zeros(self.definition.num_rows, np.bool_)
+            shown[self.definition.rows_of(self._reporting)] = True
+        return self._batched("", shown)
+
+    def final_infos(self) -> Info:
+        if not self.plan.infos or self.mode != episodes.SAME_STEP:
+            return {}
+        done = self.buffers.done
+        return self._batched(
+            "final.", done & self.buffers.completed.repeat(self.definition.num_agents)
+        )
+
+    def _batched(self, prefix: str, shown: np.ndarray | None) -> Info:
+        infos = {}
+        for key, mark in self.plan.info.marks.items():
+            mask = self.columns[prefix + mark.name].copy()
+            values = self.columns[prefix + mark.name.removesuffix(".mask")].copy()
+            if shown is not None:
+                mask &= shown
+                values[~mask] = 0
+            if np.count_nonzero(mask):
+                infos[key], infos[f"_{key}"] = values, mask
+        return infos
+
+    def row_infos(self, rows: Sequence[int] | None = None) -> Sequence[Info]:
+        size = self.definition.num_rows
+        infos = split_infos(self.infos(), size) if self.plan.infos else [NO_INFO] * size
+        return infos if rows is None else [infos[row] for row in rows]
+
+    def row_final_infos(self) -> dict[int, Info]:
+        if self.mode != episodes.SAME_STEP:
+            return {}
+        buffers, agents = self.buffers, self.definition.num_agents
+        rows = np.flatnonzero(buffers.done & buffers.completed.repeat(agents))
+        found = split_infos(take_infos(self.final_infos(), rows), len(rows))
+        return dict(zip(rows.tolist(), found, strict=True))
+
+    def each(
+        self, operation: str, env_ids: np.ndarray, *common: Any, values: Any = None
+    ) -> list[Any]:
+        attributes, (name, *arguments) = self.attributes, common
+        if operation == "is_wrapped":
+            return [False] * len(env_ids)
+        if operation == "has_attr":
+            return [hasattr(attributes.env, name)] * len(env_ids)
+        if operation == "set_attr":
+            attributes.set(name, env_ids, values)
+            return []
+        if operation == "call" and callable(getattr(type(attributes.env), name, None)):
+            return [attributes.call(env, name, *arguments) for env in env_ids.tolist()]
+        return attributes.get(name, env_ids)
+
+    def set_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:
+        for change in self.attributes.parse_options(env_ids, options, lasting=True):
+            self.attributes.postpone(*change)
+        self.update_hold()
+
+    def set_seeds(self, env_ids: np.ndarray, seeds: Sequence[Seeds]) -> None:
+        schedules = self.attributes.schedules | dict(zip(env_ids.tolist(), seeds, strict=True))
+        self.attributes.schedules = {env: each for env, each in schedules.items() if each}
+        self.buffers.seeds_used[env_ids] = 0
+        self.update_hold()
+
+    def spread_value(self, name: str, value: Any, count: int) -> Any:
+        column = self.plan.fields.get(name)
+        if column is not None and np.ndim(value) == len(column.shape) + 1:
+            return value
+        return [value] * count
+
+    def snapshot(self) -> Snapshot:
+        return saving.snapshot(
+            self.plan, self.buffers, self.runner, self.attributes, self._reporting
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._reporting = saving.restore(
+            snapshot, self.plan, self.buffers, self.runner, self.attributes
+        )
+        self.update_hold()
+        self.intact = True
+
+    def close(self) -> None:
+        self.runner.close()
+        self.attributes.env.close()
+
+
+def _locate(frame: Frame) -> int:
+    """The address of a table of the frame's addresses, kept on the frame."""
+    frame.table = np.array([leaf.ctypes.data for leaf in frame.leaves[0]], np.int64)
+    frame.addresses = frame.table.ctypes.data
+    return frame.addresses
+
+
+def _layout(plan: Plan, definition: TrainingDefinition) -> memory.Layout:
+    layout, size = layout_of(definition), definition.num_envs
+    for column in [*plan.actions, *plan.infos, *(plan.finals[each] for each in plan.infos)]:
+        layout[column.name] = (definition.num_rows, *column.shape[1:]), column.dtype
+    for column in [*plan.fields.values(), plan.columns["streams"]]:
+        layout[column.name] = (size, *column.shape), column.dtype
+    # The kernel reads flags 64 at a time, so another column must follow them.
+    layout["flagged"] = (size,), np.dtype(np.bool_)
+    return layout | {"seeds": ((size,), np.dtype(np.uint64))}

@@ -1,0 +1,1 @@
+"""Back ends whose envs live in workers: processes, or Ray actors."""

@@ -1,0 +1,92 @@
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from vecconn.core.definition import InteractionDefinition
+from vecconn.envs.twin import Twin
+
+LEFT_EDGE, RIGHT_EDGE = -1.2, 0.6
+MAX_SPEED = 0.07
+
+
+class _Valley(Twin):
+    """A car that must rock back and forth to leave a valley (Moore, 1990)."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}
+    reset_options = ("low", "high")
+
+    gravity: float = 0.0025
+    goal_position: float = 0.5
+    goal_velocity: float = 0.0
+    low: float = -0.6
+    high: float = -0.4
+
+    position: float
+    velocity: float
+
+    def observation_space(self) -> spaces.Box:
+        limits = np.array([[LEFT_EDGE, -MAX_SPEED], [RIGHT_EDGE, MAX_SPEED]], np.float32)
+        return spaces.Box(*limits)
+
+    def reset(self, out: Any) -> None:
+        self.state = self.np_random.uniform(self.low, self.high), 0.0
+        out.observation = self.state
+
+    def drive(self, push: float, out: Any) -> None:
+        velocity = self.velocity + (push - self.gravity * math.cos(3 * self.position))
+        velocity = min(max(velocity, -MAX_SPEED), MAX_SPEED)
+        self.position = min(max(self.position + velocity, LEFT_EDGE), RIGHT_EDGE)
+        self.velocity = 0.0 if self.position == LEFT_EDGE and velocity < 0 else velocity
+        out.terminated = self.position >= self.goal_position and self.velocity >= self.goal_velocity
+        out.observation = self.state
+
+    @property
+    def state(self) -> tuple[float, ...]:
+        return self.position, self.velocity
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self.position, self.velocity = state
+
+    def original_state(self) -> dict[str, Any]:
+        return {"state": self.state, "goal_position": self.goal_position}
+
+
+class MountainCar(_Valley):
+    """Rock a car out of a valley. Actions 0, 1 and 2 push left, not at all and right.
+
+    Each step costs 1. `low` and `high` bound the start position.
+    """
+
+    original = "gymnasium.envs.classic_control.mountain_car:MountainCarEnv"
+
+    force: float = 0.001
+
+    def initialize(self) -> InteractionDefinition:
+        return InteractionDefinition(self.observation_space(), spaces.Discrete(3))
+
+    def step(self, action: int, out: Any) -> None:
+        self.drive((action - 1) * self.force, out)
+        out.reward = -1.0
+
+
+class MountainCarContinuous(_Valley):
+    """Rock a car out of a valley with a throttle from -1 to 1.
+
+    The goal pays 100, and each step costs a tenth of the squared throttle.
+    """
+
+    original = "gymnasium.envs.classic_control.continuous_mountain_car:Continuous_MountainCarEnv"
+
+    power: float = 0.0015
+    goal_position: float = 0.45
+
+    def initialize(self) -> InteractionDefinition:
+        return InteractionDefinition(self.observation_space(), spaces.Box(-1, 1, (1,)))
+
+    def step(self, action: np.ndarray, out: Any) -> None:
+        throttle = np.float64(action[0])
+        self.drive(min(max(throttle, -1.0), 1.0) * self.power, out)
+        out.reward = (100.0 if out.terminated else 0.0) - 0.1 * throttle**2

@@ -1,0 +1,193 @@
+"""What an id, spec, class or factory stands for: a Python env, and perhaps a compiled one."""
+
+import copy
+import dataclasses
+import difflib
+import importlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs import registration
+from gymnasium.envs.registration import EnvSpec
+
+from vecconn.environment.base import Environment, MultiAgentEnvironment
+from vecconn.environment.fields import Scalar
+from vecconn.envs import ORIGINALS, TWINS, Twin
+from vecconn.vector.single import to_gymnasium, to_pettingzoo
+
+NAMESPACE = "vecconn"
+Wrappers = Sequence[Callable[[Any], Any]]
+
+
+class SingleEntry:
+    """The entry point of a `vecconn/...` id, for `gymnasium.make`."""
+
+    def __init__(self, cls: type[Environment]) -> None:
+        self.cls, self.metadata = cls, cls.metadata
+
+    def __call__(self, **keywords: Any) -> Any:
+        return to_gymnasium(self.cls, -1, **keywords)  # `gymnasium.make` adds the time limit.
+
+
+def register_envs(vector_entry_point: Callable[..., Any]) -> None:
+    """Give each compiled env an id in the `vecconn` namespace."""
+    found: list[tuple[str, Any, dict[str, Any]]] = [
+        (name, cls, {"max_episode_steps": cls.max_episode_steps}) for name, cls in ORIGINALS.items()
+    ]
+    for spec in gymnasium.registry.values():
+        if (
+            spec.namespace is None
+            and isinstance(spec.entry_point, str)
+            and spec.entry_point in TWINS
+        ):
+            kept = ("max_episode_steps", "reward_threshold", "kwargs")
+            found.append(
+                (spec.id, TWINS[spec.entry_point], {key: getattr(spec, key) for key in kept})
+            )
+    for name, cls, settings in found:
+        env_id = f"{NAMESPACE}/{name}"
+        gymnasium.register(
+            env_id,
+            SingleEntry(cls),
+            vector_entry_point=partial(vector_entry_point, env_id),
+            **settings,
+        )
+
+
+def find(name: Any) -> Any:
+    """The spec, class or factory that a name stands for."""
+    if isinstance(name, EnvSpec) or callable(name):
+        return name
+    if not isinstance(name, str):
+        raise gymnasium.error.Error(
+            f"Invalid id type: {type(name)}. Give an id, an EnvSpec, an environment class, or a "
+            "factory that builds a new env on each call."
+        )
+    module, colon, attribute = name.partition(":")
+    if colon and callable(found := getattr(importlib.import_module(module), attribute, None)):
+        return found
+    try:
+        return registration._find_spec(name)
+    except gymnasium.error.NameNotFound as error:
+        close = difflib.get_close_matches(name, gymnasium.registry, 1)
+        if close and "Did you mean" not in str(error):
+            raise type(error)(f"{error} Did you mean: `{close[0]}`?") from None
+        raise
+
+
+@dataclasses.dataclass
+class Target:
+    """An env and its keywords.
+
+    Attributes:
+        source: A spec, a class or a factory.
+        time_limit: None leaves the env's own; -1 removes it.
+    """
+
+    source: Any
+    keywords: dict[str, Any]
+    wrappers: Wrappers
+    num_envs: int
+    time_limit: int | None
+
+    def __post_init__(self) -> None:
+        self.spec = self.source if isinstance(self.source, EnvSpec) else None
+        if self.spec is not None:
+            self.keywords = copy.deepcopy(self.spec.kwargs) | self.keywords
+            if self.time_limit is None:
+                self.time_limit = self.spec.max_episode_steps
+            if isinstance(self.spec.entry_point, SingleEntry) and not self.spec.additional_wrappers:
+                self.source = self.spec.entry_point.cls
+        self.native = isinstance(self.source, type) and issubclass(self.source, Environment)
+        if self.native:
+            self.keywords.pop("disable_env_checker", None)
+
+    @property
+    def compiled_class(self) -> type[Environment] | None:
+        if self.native:
+            return self.source if self.source._compiled else None
+        entry = self.spec and self.spec.entry_point
+        return TWINS.get(entry) if isinstance(entry, str) else None
+
+    def obstacle(self) -> str | None:
+        """Why this cannot run compiled, if it cannot."""
+        cls = self.compiled_class
+        if cls is None:
+            return (
+                "it has no compiled version; pass a @vecconn.compiled class, or see `vecconn list`"
+            )
+        if self.wrappers or (self.spec and self.spec.additional_wrappers):
+            return "wrappers of single envs need Python envs; use vector wrappers"
+        keywords = dict(self.keywords)
+        keywords.pop("disable_env_checker", None)
+        render_mode = keywords.pop("render_mode", None)
+        if issubclass(cls, Twin) and not (
+            render_mode in (None, *cls.metadata["render_modes"]) and cls.honours(keywords)
+        ):
+            return f"its twin cannot honour {self.keywords}"
+        return None
+
+    def per_env(self, cls: type[Environment]) -> dict[str, Any]:
+        """The numeric options that were given env by env."""
+        found = {
+            name: value
+            for name, value in self.keywords.items()
+            if isinstance(field := cls._options.get(name), Scalar)
+            and field.dtype is not None
+            and np.ndim(value) == 1
+        }
+        for name, values in found.items():
+            if len(values) != self.num_envs:
+                raise ValueError(
+                    f"`{name}` has {len(values)} values. Give one, or one for each of the "
+                    f"{self.num_envs} envs."
+                )
+        return found
+
+    def prototype(self) -> tuple[Callable[[], Environment], dict[str, Any]]:
+        """A factory of the compiled class as env 0 has it, and the options that vary by env."""
+        cls = self.compiled_class
+        assert cls is not None
+        varying = self.per_env(cls)
+        keywords = self.keywords | {name: values[0] for name, values in varying.items()}
+        keywords.pop("disable_env_checker", None)
+        return partial(cls, **keywords), varying
+
+    def factories(self) -> tuple[list[Callable[[], Any]], int | None]:
+        """A factory for each Python env, and the time limit that the engine must apply."""
+        if self.spec is not None and not self.native:
+            if self.spec.entry_point is None:
+                raise gymnasium.error.Error(
+                    f"Cannot create vectorized environment for {self.spec.id} because it doesn't "
+                    "have an entry point defined."
+                )
+            make = partial(gymnasium.make, self.spec, self.time_limit, **self.keywords)
+            return [partial(_build, make, self.wrappers, None)] * self.num_envs, None
+        varying = self.per_env(self.source) if self.native else {}
+        makers = [
+            partial(self.source, **self.keywords | {name: varying[name][env] for name in varying})
+            for env in range(self.num_envs if varying else 1)
+        ]
+        makers *= self.num_envs // len(makers)
+        if not self.wrappers:
+            return list(makers), self.time_limit
+        return [partial(_build, make, self.wrappers, self.time_limit) for make in makers], None
+
+
+def _build(make: Callable[[], Any], wrappers: Wrappers, time_limit: int | None) -> Any:
+    """The time limit goes inside the wrappers, so that they see it."""
+    env = make()
+    if isinstance(env, MultiAgentEnvironment):
+        env = to_pettingzoo(env, time_limit)
+    elif isinstance(env, Environment):
+        env = to_gymnasium(env, time_limit)
+    elif isinstance(env, gymnasium.Env) and time_limit not in (None, -1):
+        env = gymnasium.wrappers.TimeLimit(env, time_limit)
+    elif time_limit not in (None, -1):
+        raise ValueError("With `wrappers`, give a PettingZoo env its own limit, as `max_cycles`.")
+    for wrapper in wrappers:
+        env = wrapper(env)
+    return env

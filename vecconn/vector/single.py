@@ -1,0 +1,152 @@
+"""One vecconn env, handed out as a `gymnasium.Env` or a PettingZoo `ParallelEnv`."""
+
+import copy
+from functools import cache
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from vecconn.connector.manual import ManualConnector
+from vecconn.core.infos import detach
+from vecconn.core.spaces import assemble, leaves_of, map_tree, pick
+from vecconn.core.system import require
+from vecconn.environment.base import (
+    Environment,
+    MultiAgentEnvironment,
+    SingleAgentEnvironment,
+    has_own_set_options,
+)
+
+
+class _BatchOfOne:
+    """Runs as plain Python, under the engine's own time limit and bookkeeping."""
+
+    def __init__(self, env: Environment, max_episode_steps: int | None) -> None:
+        self.environment = env
+        self._connector = ManualConnector([env], "Disabled", max_episode_steps)
+        self._buffers = self._connector.backend.buffers
+        self._definitions = self._connector.training_definition[0]
+        self.metadata, self.render_mode = dict(env.metadata), env.render_mode
+
+    def _observation(self, row: int) -> Any:
+        group, place = self._buffers.locate(row)
+        tree = list(self._buffers.frame.groups.values())[group]
+        return map_tree(lambda column: copy.deepcopy(column[place]), tree)
+
+    def _info(self, row: int) -> dict[str, Any]:
+        return detach(self._buffers.infos[row])
+
+    def _play(self, actions: dict[str, Any]) -> Any:
+        if len(self._connector.completed_environment_ids()):
+            raise gymnasium.error.ResetNeeded("The episode is over. Call `reset()` first.")
+        batches = {}
+        for name, group in self._connector.groups.items():
+            # An absent agent's action is ignored, so any will do.
+            rows = [
+                actions[a] if a in actions else group.action_space.sample() for a in group.agents
+            ]
+            batches[name] = _stack(group.action_space, rows)
+        return self._connector.step(batches if len(batches) > 1 else batches[name])
+
+    def render(self) -> Any:
+        return self.environment.render()
+
+    def close(self) -> None:
+        self._connector.close()
+
+
+def _stack(space: gymnasium.Space[Any], rows: list[Any]) -> Any:
+    return assemble(space, ([pick(row, leaf.path) for row in rows] for leaf in leaves_of(space)))
+
+
+class _GymnasiumEnv(_BatchOfOne, gymnasium.Env[Any, Any]):
+    def __init__(self, env: Environment, max_episode_steps: int | None) -> None:
+        super().__init__(env, max_episode_steps)
+        ((self._agent, definition),) = self._definitions.items()
+        self.observation_space = definition.observation_space
+        self.action_space = definition.action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self.environment.np_random = self.np_random
+        self._connector.reset(seed, options)
+        if seed is not None:
+            self._np_random, self._np_random_seed = self.environment.np_random, seed
+        return self._observation(0), self._info(0)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        state = self._play({self._agent: action})
+        flags = bool(state.terminated[0]), bool(state.truncated[0])
+        return self._observation(0), float(state.rewards[0]), *flags, self._info(0)
+
+    def has_wrapper_attr(self, name: str) -> bool:
+        return hasattr(self, name) or hasattr(self.environment, name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self if hasattr(self, name) else self.environment, name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        if name not in self.environment._fields:
+            return super().set_wrapper_attr(name, value, force=force)
+        self._connector.set_attr(name, [value])
+        return True
+
+
+class _ParallelEnv(_BatchOfOne):
+    def __init__(self, env: Environment, max_episode_steps: int | None) -> None:
+        super().__init__(env, max_episode_steps)
+        self.possible_agents, self.agents = list(self._definitions), list[str]()
+        # PettingZoo seeds each agent's space by itself.
+        self._spaces = {name: copy.deepcopy(each) for name, each in self._definitions.items()}
+
+    def observation_space(self, agent: str) -> gymnasium.Space[Any]:
+        return self._spaces[agent].observation_space
+
+    def action_space(self, agent: str) -> gymnasium.Space[Any]:
+        return self._spaces[agent].action_space
+
+    def _report(self, rows: np.ndarray, *readers: Any) -> tuple[dict[str, Any], ...]:
+        names = self.possible_agents
+        self.agents = [names[row] for row in np.flatnonzero(self._buffers.alive)]
+        return tuple({names[row]: read(row) for row in np.flatnonzero(rows)} for read in readers)
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], ...]:
+        # PettingZoo's envs ignore options that they do not know, and its API test relies on that.
+        known = {k: v for k, v in (options or {}).items() if k in self.environment._options}
+        own = has_own_set_options(self.environment)
+        state = self._connector.reset(seed, options if own else known)
+        return self._report(state.alive, self._observation, self._info)
+
+    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+        if missing := [agent for agent in self.agents if agent not in actions]:
+            raise ValueError(f"There is no action for {missing}. Give one for each of `agents`.")
+        state = self._play(actions)
+        results = state.rewards.item, state.terminated.item, state.truncated.item
+        return self._report(state.active | state.alive, self._observation, *results, self._info)
+
+    def state(self) -> np.ndarray:
+        return self._connector.state()[0]
+
+
+def _instance(env: Any, kind: type, keywords: dict[str, Any]) -> Any:
+    env = env(**keywords) if isinstance(env, type) else env
+    if not isinstance(env, kind):
+        raise TypeError(f"Expected a {kind.__name__} or a subclass of it, got {env!r}.")
+    return env
+
+
+def to_gymnasium(
+    env: Any, max_episode_steps: int | None = None, **keywords: Any
+) -> gymnasium.Env[Any, Any]:
+    """A `SingleAgentEnvironment`, or its class and options, as a `gymnasium.Env`."""
+    return _GymnasiumEnv(_instance(env, SingleAgentEnvironment, keywords), max_episode_steps)
+
+
+@cache
+def _parallel_type() -> type:
+    return type("ParallelEnv", (_ParallelEnv, require("pettingzoo", "pettingzoo").ParallelEnv), {})
+
+
+def to_pettingzoo(env: Any, max_episode_steps: int | None = None, **keywords: Any) -> Any:
+    """A `MultiAgentEnvironment`, or its class and options, as a PettingZoo `ParallelEnv`."""
+    return _parallel_type()(_instance(env, MultiAgentEnvironment, keywords), max_episode_steps)
