@@ -32,6 +32,7 @@ class Backend(abc.ABC):
             it True has changed nothing.
         restarted_ids: The envs that were rebuilt in the last step.
         own_buffers: Whether the next frame may be any memory of this process.
+        has_infos: False if the envs are known never to give any.
         strict: Whether actions are checked against their spaces and cast to their dtypes.
     """
 
@@ -45,6 +46,7 @@ class Backend(abc.ABC):
     restarted_ids = NO_IDS
     own_buffers = True
     strict = False
+    has_infos = True
     _finished: Sequence[int] = ()
 
     @abc.abstractmethod

@@ -13,7 +13,7 @@ from vecconn.core.buffers import Buffers
 from vecconn.core.definition import SINGLE_AGENT, InteractionDefinition, TrainingDefinition
 from vecconn.core.infos import Info, split_infos
 from vecconn.core.seeding import Seeds
-from vecconn.core.spaces import OBJECT, convert, pick, store
+from vecconn.core.spaces import OBJECT, convert, final_column, pick
 from vecconn.core.table import EpisodeTable
 
 _FINAL_KEYS = ("final_obs", "_final_obs", "final_info", "_final_info")
@@ -77,11 +77,7 @@ class VectorEnvBackend(Backend):
     def _write_final(self, rows: list[int]) -> None:
         final = self._infos["final_obs"]
         for leaf, column in zip(self._leaves, self.buffers.frame.leaves[0], strict=True):
-            for row in rows:
-                # Gymnasium's is an array of observations; others batch each leaf.
-                batched = isinstance(final, dict | tuple)
-                value = pick(final, leaf.path)[row] if batched else pick(final[row], leaf.path)
-                store(leaf, column, row, value, f"env {row}")
+            column[rows] = final_column(final, leaf, rows)
 
     def reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
         size = self.definition.num_envs

@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,6 +64,34 @@ def compiled(key: str, build: Callable[[str], tuple[Any, Any]], on_disk: bool = 
             found = Compiled(result.entry_point, note)
         _loaded[name] = found
     return _loaded[name]
+
+
+class Kernel:
+    """A function of this package that is compiled on first use, or loaded from disk.
+
+    It runs without the GIL and cannot allocate. Callers must pass exactly its numba types.
+    """
+
+    def __init__(self, parameters: tuple[Any, ...], function: Any) -> None:
+        self._parameters, self._source = parameters, function
+        self._function: Any = None
+
+    def _build(self, name: str) -> tuple[Any, None]:
+        self._source.__qualname__ += f"_{name}"
+        options = {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+        return numba.njit(self._parameters, _nrt=False, **options)(self._source), None
+
+    def load(self) -> Callable[..., Any]:
+        key = f"{self._source.__module__}.{self._source.__name__}"
+        self._function = self._function or compiled(key, self._build).function
+        return self._function
+
+    def __call__(self, *arguments: Any) -> Any:
+        return (self._function or self.load())(*arguments)
+
+
+def kernel(*parameters: Any) -> Callable[[Any], Kernel]:
+    return partial(Kernel, parameters)
 
 
 def _load(path: Path) -> Compiled | None:

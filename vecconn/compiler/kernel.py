@@ -4,10 +4,9 @@ import re
 from typing import Any
 
 import numba
-from numba import types
-from numba.extending import intrinsic
 
 from vecconn.compiler import loops, rows
+from vecconn.compiler.atomics import fetch_add, get, put
 from vecconn.compiler.control import (
     COLUMNS,
     COMMAND,
@@ -18,7 +17,6 @@ from vecconn.compiler.control import (
     FAILED_ENV,
     FINISHED_TILES,
     FIRST_ENV,
-    STOP_ENV,
     HELP,
     INVALID_ACTIONS,
     LINE,
@@ -26,45 +24,17 @@ from vecconn.compiler.control import (
     NUM_ENVS,
     RESET,
     STEP,
+    STOP_ENV,
     THREADS,
     TILE,
     threads_offset,
 )
-from vecconn.compiler.emit import WORD, inlined, procedure
+from vecconn.compiler.emit import inlined
 from vecconn.compiler.plan import Plan
 from vecconn.compiler.rewrite import Linker
 
 # A helper thread looks for work this many times, about 0.1 ms, before it goes back to sleep.
 _PATIENCE = 300_000
-_INT = types.int64
-
-
-def _word(builder: Any, words: Any, index: Any) -> Any:
-    return builder.gep(builder.inttoptr(words, WORD.as_pointer()), [index])
-
-
-@intrinsic
-def _get(typing: Any, words: Any, index: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load_atomic(_word(builder, *values), "acquire", 8)
-
-    return _INT(_INT, _INT), emit
-
-
-@intrinsic
-def _put(typing: Any, words: Any, index: Any, value: Any) -> Any:
-    def body(context: Any, builder: Any, words: Any, index: Any, value: Any) -> None:
-        builder.store_atomic(value, _word(builder, words, index), "release", 8)
-
-    return procedure(body, _INT, _INT, _INT)
-
-
-@intrinsic
-def _fetch_add(typing: Any, words: Any, index: Any, amount: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", _word(builder, *values[:2]), values[2], "acq_rel")
-
-    return _INT(_INT, _INT, _INT), emit
 
 
 def build(plan: Plan, name: str) -> tuple[Any, str]:
@@ -81,55 +51,55 @@ def build(plan: Plan, name: str) -> tuple[Any, str]:
     lines, observations = threads_offset(len(plan.columns)), len(plan.observations)
 
     def run_tile(words: int, first: int, count: int) -> int:
-        failure = 0 if _get(words, COMMAND) == RESET else step_tile(words, first, count)
+        failure = 0 if get(words, COMMAND) == RESET else step_tile(words, first, count)
         return failure or attend_tile(words, first, count)
 
     def kernel(words: int, frame: int, command: int) -> int:
-        threads, size = _get(words, THREADS), _get(words, NUM_ENVS)
+        threads, size = get(words, THREADS), get(words, NUM_ENVS)
         tiles, me = (size + TILE - 1) // TILE, max(command - HELP, 0)
         own = lines + me * LINE
         if not me:
             if command == STEP and has_invalid_action(words, size):
                 return INVALID_ACTIONS
             for leaf in range(observations):
-                _put(words, COLUMNS + 2 * leaf, _get(frame, leaf))
-            _put(words, COMMAND, command)
-            _put(words, FINISHED_TILES, 0)
+                put(words, COLUMNS + 2 * leaf, get(frame, leaf))
+            put(words, COMMAND, command)
+            put(words, FINISHED_TILES, 0)
             for thread in range(threads):
-                _put(words, lines + thread * LINE + ERROR_ENV, size)
+                put(words, lines + thread * LINE + ERROR_ENV, size)
             for thread in range(threads):
-                first_tile = _get(words, lines + (thread - 1) * LINE + END_TILE) if thread else 0
-                _put(words, lines + thread * LINE + NEXT_TILE, first_tile)
+                first_tile = get(words, lines + (thread - 1) * LINE + END_TILE) if thread else 0
+                put(words, lines + thread * LINE + NEXT_TILE, first_tile)
         patience = _PATIENCE if me else 1
         while patience:
             patience -= 1
-            if me and _get(words, own + NEXT_TILE) >= _get(words, own + END_TILE):
+            if me and get(words, own + NEXT_TILE) >= get(words, own + END_TILE):
                 continue
             for turn in range(me, me + threads):
                 line = lines + (turn - threads if turn >= threads else turn) * LINE
                 finished = 0
-                while _get(words, line + NEXT_TILE) < _get(words, line + END_TILE):
-                    tile = _fetch_add(words, line + NEXT_TILE, 1)
-                    if tile < _get(words, line + END_TILE):
+                while get(words, line + NEXT_TILE) < get(words, line + END_TILE):
+                    tile = fetch_add(words, line + NEXT_TILE, 1)
+                    if tile < get(words, line + END_TILE):
                         finished += 1
-                        first = max(tile * TILE, _get(words, FIRST_ENV))
-                        count = min(tile * TILE + TILE, _get(words, STOP_ENV)) - first
+                        first = max(tile * TILE, get(words, FIRST_ENV))
+                        count = min(tile * TILE + TILE, get(words, STOP_ENV)) - first
                         failure = inlined_tile(words, first, count) if count > 0 else 0
                         env = first + loops.failed_row(failure)
-                        if failure and env < _get(words, own + ERROR_ENV):
-                            _put(words, own + ERROR_ENV, env)
-                            _put(words, own + ERROR, failure)
-                _fetch_add(words, FINISHED_TILES, finished)
+                        if failure and env < get(words, own + ERROR_ENV):
+                            put(words, own + ERROR_ENV, env)
+                            put(words, own + ERROR, failure)
+                fetch_add(words, FINISHED_TILES, finished)
             patience = _PATIENCE if me else 0
         if not me:
-            while _get(words, FINISHED_TILES) < tiles:
+            while get(words, FINISHED_TILES) < tiles:
                 pass
             for thread in range(threads):
-                if _get(words, lines + thread * LINE + ERROR_ENV) < _get(words, own + ERROR_ENV):
+                if get(words, lines + thread * LINE + ERROR_ENV) < get(words, own + ERROR_ENV):
                     own = lines + thread * LINE
-            if _get(words, own + ERROR_ENV) < size:
-                _put(words, FAILED_ENV, _get(words, own + ERROR_ENV))
-                loops.raise_failure(_get(words, own + ERROR))
+            if get(words, own + ERROR_ENV) < size:
+                put(words, FAILED_ENV, get(words, own + ERROR_ENV))
+                loops.raise_failure(get(words, own + ERROR))
                 raise RuntimeError("The env failed")
         return DONE
 

@@ -19,7 +19,7 @@ import numpy as np
 from numba.core import compiler, ir, ir_utils, untyped_passes
 from numba.core.compiler_machinery import FunctionPass, register_pass
 
-from vecconn.compiler import stores
+from vecconn.compiler import stores, super_opcode
 from vecconn.compiler.emit import INLINED
 from vecconn.compiler.errors import CompileError, explain, place
 from vecconn.compiler.fingerprint import is_library, python_function
@@ -43,6 +43,7 @@ class Linker:
     """Gives each function of one build its dispatcher. A new build sees edited globals."""
 
     def __init__(self) -> None:
+        super_opcode.install()
         self._dispatchers: dict[Any, Any] = {}
         self._pipeline = type("Pipeline", (_Pipeline,), {"linker": self})
 

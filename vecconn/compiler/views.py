@@ -9,10 +9,9 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.imputils import RefType, impl_ret_borrowed, iternext_impl
+from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_global
 from numba.extending import (
     infer_getattr,
@@ -21,8 +20,8 @@ from numba.extending import (
     models,
     register_model,
 )
-
 from numba.np.arrayobj import populate_array
+
 from vecconn.compiler.emit import POINTER, WORD, fail_if, offset
 from vecconn.compiler.plan import Column, Node, Plan
 from vecconn.compiler.streams import STREAM

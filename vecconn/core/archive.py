@@ -57,3 +57,16 @@ def read(path: FilePath, kind: str, version: int) -> tuple[dict[str, Any], dict[
             f"version {version}. Upgrade vecconn."
         )
     return header, arrays
+
+
+def flatten(sections: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Several sets of arrays as one, named `section/name`."""
+    return {
+        f"{title}/{name}": a for title, arrays in sections.items() for name, a in arrays.items()
+    }
+
+
+def section(arrays: Mapping[str, Any], title: str) -> dict[str, Any]:
+    """One of the sets that `flatten` joined."""
+    prefix = f"{title}/"
+    return {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}

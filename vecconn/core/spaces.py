@@ -129,3 +129,14 @@ def store_all(leaf: Leaf, column: np.ndarray, rows: Any, values: Sequence[Any]) 
     except ValueError:
         return False
     return True
+
+
+def final_column(final: Any, leaf: Leaf, rows: Any) -> np.ndarray:
+    """One leaf of some rows of `final_obs`: an array of observations, or else a batch per leaf."""
+    if isinstance(final, dict | tuple):
+        values = [pick(final, leaf.path)[row] for row in rows]
+    else:
+        values = [pick(final[row], leaf.path) for row in rows]
+    if leaf.dtype is OBJECT:
+        return np.fromiter(values, object, len(values))
+    return np.array(values, leaf.dtype).reshape(len(values), *leaf.shape)

@@ -8,13 +8,15 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from vecconn.backends.base import Backend
-from vecconn.backends.workers.host import CompiledRecipe, PythonRecipe
-from vecconn.backends.workers.processes import ProcessPool
 from vecconn.backends.foreign import VectorEnvBackend
 from vecconn.backends.serial import SerialBackend, build_adapters
+from vecconn.backends.workers.host import CompiledRecipe, PythonRecipe
+from vecconn.backends.workers.processes import ProcessPool
 from vecconn.connector.base import check_time_limit, parse_mode
+from vecconn.connector.external import ExternalConnector
 from vecconn.connector.manual import ManualConnector
 from vecconn.core import memory
+from vecconn.core.archive import FilePath
 from vecconn.core.system import positive_integer, worker_count
 from vecconn.factory.target import Target, Wrappers, find
 from vecconn.vector.asynchronous import AsyncVectorEnv
@@ -97,13 +99,13 @@ class _Request:
             target.spec, target.num_envs, self.mode, None, target.wrappers, **keywords
         )
 
-    def backend(self) -> Backend:
+    def backend(self, autoreset_mode: AutoresetMode) -> Backend:
         """Heavy back ends are imported here, so that nobody else pays for them."""
         target, settings = self.target, self.settings
         if self.mode == "schola":
             from vecconn.schola.client import ScholaBackend
 
-            return ScholaBackend(self.addresses, target.num_envs, **settings)
+            return ScholaBackend(self.addresses, target.num_envs, autoreset_mode, **settings)
         if self.mode == "vector_entry_point":
             return VectorEnvBackend(self.foreign())
         if self.mode == "compiled":
@@ -199,7 +201,7 @@ def make_vec(
             name: settings.pop(name) for name in ("copy", "observation_mode") if name in settings
         }
         check_observation_mode(front.get("observation_mode", "same"))
-        envs = ConnectorVectorEnv(ManualConnector(request.backend(), mode), **front)
+        envs = ConnectorVectorEnv(ManualConnector(request.backend(mode), mode), **front)
     envs.spec = spec
     return envs
 
@@ -227,8 +229,7 @@ def make_backend(
             "num_workers": num_workers,
         }
         request = _Request(id, num_envs, vectorization_mode, given, wrappers, kwargs, ours)
-        del request.settings["autoreset_mode"]
-        backend = request.backend()
+        backend = request.backend(request.settings.pop("autoreset_mode"))
     return backend, parse_mode(mode or getattr(backend, "autoreset_mode", AutoresetMode.SAME_STEP))
 
 
@@ -248,3 +249,45 @@ def make_connector(
     return ManualConnector(
         *make_backend(id, num_envs, vectorization_mode, vector_kwargs, wrappers, **kwargs)
     )
+
+
+def make_server(
+    id: Any,
+    num_envs: int = 1,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    timeout: float = 30.0,
+    certificate: FilePath | None = None,
+    key: FilePath | None = None,
+    client_ca: FilePath | None = None,
+    **kwargs: Any,
+) -> ExternalConnector:
+    """Make an `ExternalConnector` that listens for Schola clients. Its `serve` answers them.
+
+    Args:
+        id: As for `make_connector`, as are `num_envs` and `kwargs`.
+        host: Only this machine can reach the default. Give the TLS files with any other.
+        port: 0 picks a free one. The result's `transport.address` is what clients connect to.
+        timeout: The seconds of silence after which a trainer is dropped.
+        certificate: For TLS: the server's certificate chain, as a PEM file.
+        key: Its private key.
+        client_ca: The authority that must have signed each client's certificate.
+    """
+    from vecconn.schola.server import ScholaServer
+
+    transport = ScholaServer(host, port, certificate, key, client_ca)
+    return ExternalConnector(make_backend(id, num_envs, **kwargs)[0], transport, timeout)
+
+
+def runs_compiled(
+    id: Any,
+    vectorization_mode: Any = None,
+    vector_kwargs: dict[str, Any] | None = None,
+    wrappers: Wrappers | None = None,
+    **kwargs: Any,
+) -> bool:
+    """Whether `make_connector` would give compiled envs."""
+    ours = {name: kwargs.pop(name, None) for name in ("autoreset_mode", "num_workers")}
+    request = _Request(id, 1, vectorization_mode, vector_kwargs, wrappers, kwargs, ours)
+    return request.mode in ("compiled", "ray") and request.target.obstacle() is None

@@ -71,7 +71,7 @@ class CompiledBackend(Backend):
         plain = plan.action_leaves[0].path == ()
         self._shape, self._dtype = only.shape if plain else None, only.dtype
         self._small = only.nbytes <= _COPIED_BYTES
-        self._hold = False
+        self._hold, self.has_infos = False, bool(plan.infos)
         self._reporting: np.ndarray | None = None
 
     @property  # type: ignore[override]

@@ -1,0 +1,4 @@
+from vecconn.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""The arguments that several commands share."""
+
+import ast
+from typing import Annotated, Any
+
+import typer
+
+Env = Annotated[str, typer.Argument(help="An id such as CartPole-v1, or module:Class.")]
+EnvKwargs = Annotated[
+    list[str] | None,
+    typer.Option("--env", "-e", metavar="NAME=VALUE", help="A keyword of the env. Repeatable."),
+]
+Mode = Annotated[
+    str | None, typer.Option("--mode", "--vectorization-mode", help="sync, async, compiled or ray.")
+]
+Workers = Annotated[str | None, typer.Option(help="Processes, threads or actors, or 'auto'.")]
+_WORDS = {"true": True, "false": False, "none": None}
+
+
+def literal(text: str | None) -> Any:
+    """A Python literal if the text is one, else the text."""
+    if text is None:
+        return None
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return _WORDS.get(text.lower(), text)
+
+
+def keywords(pairs: list[str] | None) -> dict[str, Any]:
+    found = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"Write NAME=VALUE, not {pair!r}.")
+        found[name.strip().replace("-", "_")] = literal(value.strip())
+    return found

@@ -1,0 +1,1 @@
+"""AMD Schola's gRPC protocol, as a server and as a client."""

@@ -1,0 +1,210 @@
+"""Batches of actions and states, to and from the parts of Schola's messages."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vecconn.core.definition import TrainingDefinition
+from vecconn.core.infos import Info
+from vecconn.core.spaces import Leaf, convert
+from vecconn.schola import points
+from vecconn.schola.schema import messages
+from vecconn.schola.template import Slot, Template
+
+_RESULTS = {"reward": Slot((), 0), "terminated": Slot((), 1), "truncated": Slot((), 1)}
+
+
+class Records(NamedTuple):
+    """Some envs' part of a message.
+
+    Attributes:
+        columns: For each agent in turn, `[env, ...]` arrays: its leaves, then, in a training
+            state, its reward and flags.
+        given: `[env, agent]`: who is in the message. None if all are.
+        infos: One a row, or None.
+    """
+
+    env_ids: np.ndarray
+    columns: list[np.ndarray]
+    given: np.ndarray | None = None
+    infos: Sequence[Info] | None = None
+
+
+class Codec:
+    """For one of the messages "Step", "TrainingState" and "InitialState"."""
+
+    def __init__(
+        self, kind: str, definition: TrainingDefinition, names: Sequence[str], num_envs: int
+    ) -> None:
+        self._message, self._names = getattr(messages, kind), list(map(str, names))
+        self._actions, self._keyed = kind == "Step", kind == "InitialState"
+        self._results = _RESULTS if kind == "TrainingState" else {}
+        self._what, self._everyone = (
+            "action" if self._actions else "observation",
+            np.arange(num_envs),
+        )
+        by_position = {
+            position: group.action_leaves if self._actions else group.observation_leaves
+            for group in definition.groups.values()
+            for position in group.positions
+        }
+        self._leaves = [by_position[position] for position in range(len(names))]
+        # What each column is: an agent's position, and a leaf or the name of a result.
+        self._parts: list[tuple[int, Any]] = [
+            (position, part)
+            for position, leaves in enumerate(self._leaves)
+            for part in (*leaves, *self._results)
+        ]
+        slots = [
+            self._results.get(part) if isinstance(part, str) else _slot(part)
+            for _, part in self._parts
+        ]
+
+        def write_one(values: list[np.ndarray]) -> bytes:
+            return self._write(
+                Records(values[0][None], [value[None] for value in values[self._keyed :]])
+            )
+
+        key = [Slot.of_integers((), num_envs)] * self._keyed
+        self._template = Template(key + slots, write_one)  # type: ignore[operator]
+
+    def encode(self, records: Records) -> bytes:
+        if not len(records.env_ids):
+            return b""
+        for (_, part), column in zip(self._parts, records.columns, strict=True):
+            if not (isinstance(part, str) or (self._actions and part.dtype == np.float32)):
+                points.check_carried(part, column, self._what)
+        if records.infos is not None and any(records.infos):
+            return self._write(records)
+        return self._template.encode([records.env_ids] * self._keyed + records.columns)
+
+    def _entries(self, message: Any, env_id: int | None = None) -> Any:
+        """The message's envs; or, with an id, a new one's map of agents."""
+        envs = message.environments if self._actions else message.environment_states
+        if env_id is None:
+            return envs
+        env = envs[env_id] if self._keyed else envs.add()
+        return env.updates if self._actions else env.agent_states
+
+    def _write(self, records: Records) -> bytes:
+        message = self._message()
+        for index, env_id in enumerate(records.env_ids.tolist()):
+            entries = self._entries(message, env_id)
+            agents = [entries[name] for name in self._names]
+            for (position, part), column in zip(self._parts, records.columns, strict=True):
+                agent = agents[position]
+                if isinstance(part, str):
+                    setattr(agent, part, (float if part == "reward" else int)(column[index]))
+                else:
+                    points.write_point(
+                        agent if self._actions else agent.observations, part, column[index]
+                    )
+            for position, agent in enumerate(agents if records.infos else ()):
+                info = records.infos[index * len(agents) + position]  # type: ignore[index]
+                agent.info.update({str(key): _text(value) for key, value in info.items()})
+        return message.SerializeToString(deterministic=True)
+
+    def decode(self, data: bytes) -> Records:
+        """Raises ValueError or protobuf's DecodeError for anything that does not fit."""
+        columns = self._template.decode(data)
+        if columns is None:
+            records = self._read(data)
+        else:
+            env_ids = columns.pop(0).astype(np.int64) if self._keyed else np.arange(len(columns[0]))
+            for index, (_, part) in enumerate(self._parts):
+                if not isinstance(part, str) and columns[index].dtype != part.dtype:
+                    try:
+                        columns[index] = convert(columns[index], columns[index].shape, part.dtype)
+                    except ValueError as error:
+                        raise ValueError(f"An env's {part.label(self._what)} {error}.") from None
+            records = Records(env_ids, columns)
+        ids, size = records.env_ids, len(self._everyone)
+        if (
+            (len(ids) and not 0 <= ids.min() <= ids.max() < size)
+            if self._keyed
+            else len(ids) != size
+        ):
+            raise ValueError(
+                f"The message has {len(ids)} envs, {ids[:8]}..., but the batch has {size}."
+            )
+        return records
+
+    def _read(self, data: bytes) -> Records:
+        envs = self._entries(self._message.FromString(data))
+        if len(envs) > len(self._everyone):
+            raise ValueError(
+                f"The message has {len(envs)} envs, but the batch has {len(self._everyone)}."
+            )
+        env_ids = sorted(envs) if self._keyed else range(len(envs))
+        columns = [
+            np.zeros(len(envs))
+            if isinstance(part, str)
+            else np.zeros((len(envs), *part.shape), part.dtype)
+            for _, part in self._parts
+        ]
+        given, infos = np.zeros((len(envs), len(self._names)), np.bool_), []
+        for index, env_id in enumerate(env_ids):
+            entries = envs[env_id].updates if self._actions else envs[env_id].agent_states
+            # A lone agent needs no name to be found, and peers disagree on it.
+            names = list(entries) if len(entries) == len(self._names) == 1 else self._names
+            agents = [entries.get(name) for name in names]
+            given[index] = found = [agent is not None for agent in agents]
+            if sum(found) < len(entries):
+                raise ValueError(
+                    f"Env {env_id} has the agents {names}, but the message names others."
+                )
+            for (position, part), column in zip(self._parts, columns, strict=True):
+                if (agent := agents[position]) is None:
+                    continue
+                if isinstance(part, str):
+                    column[index] = getattr(agent, part)
+                    continue
+                try:
+                    column[index] = points.read_point(
+                        agent if self._actions else agent.observations, part
+                    )
+                except ValueError as error:
+                    raise ValueError(
+                        f"The {part.label(self._what)} of env {env_id} {error}."
+                    ) from None
+            infos += [dict(getattr(agent, "info", ())) for agent in agents]
+        return Records(np.array(env_ids, np.int64), columns, given, infos)
+
+
+def _slot(leaf: Leaf) -> Slot:
+    bounds = leaf.integer_range()
+    return (
+        Slot(leaf.shape, 0) if bounds is None else Slot.of_integers(leaf.shape, np.max(bounds[1]))
+    )
+
+
+def _text(value: Any) -> str:
+    """Infos are strings on the wire. Arrays and dicts become JSON."""
+    if isinstance(value, np.ndarray | dict | list | tuple):
+        return json.dumps(
+            value, skipkeys=True, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)
+        )
+    return str(value)
+
+
+def by_agent(
+    definition: TrainingDefinition,
+    groups: Sequence[Sequence[np.ndarray]],
+    results: Sequence[np.ndarray] = (),
+) -> list[np.ndarray]:
+    """Views of each group's leaves and of per-row results, in the order of `Records.columns`."""
+    agents = definition.num_agents
+    found: list[list[np.ndarray]] = [[] for _ in range(agents)]
+    for group, leaves in zip(definition.groups.values(), groups, strict=True):
+        for place, position in enumerate(group.positions):
+            found[position] += [leaf[place :: len(group.positions)] for leaf in leaves]
+            found[position] += [column[position::agents] for column in results]
+    return [column for columns in found for column in columns]
+
+
+def by_group(definition: TrainingDefinition, columns: list[np.ndarray]) -> list[list[np.ndarray]]:
+    """Flat action columns, split by group."""
+    remaining = iter(columns)
+    return [[next(remaining) for _ in group.action_leaves] for group in definition.groups.values()]

@@ -1,0 +1,76 @@
+"""Reads masks and episode totals off a connector, for training and evaluation alike."""
+
+import json
+from typing import Any
+
+import numpy as np
+from gymnasium.wrappers import RecordEpisodeStatistics, vector
+
+from vecconn.backends.base import UnsupportedError
+from vecconn.connector.manual import ManualConnector
+from vecconn.train.policy import MASK
+
+
+def info_masks(connector: ManualConnector) -> dict[str, Any]:
+    """By group, the `action_mask` of the latest infos; all zeros for a row that gave none."""
+    backend, definition = connector.backend, connector.training_definition
+    column = backend.infos().get(MASK)
+    if column is None:
+        return {}
+    found = {}
+    for name, group in definition.groups.items():
+        rows = (
+            column
+            if len(definition.groups) == 1
+            else column[definition.rows_of(range(connector.num_envs), group)]
+        )
+        if (
+            rows.dtype.hasobject
+        ):  # Lists, Schola's strings, a tuple per part, or groups with unlike masks.
+            listed = (json.loads(mask) if isinstance(mask, str) else mask for mask in rows)
+            flat = [None if mask is None else np.hstack(mask) for mask in listed]
+            blank = next((mask * 0 for mask in flat if mask is not None), None)
+            rows = (
+                None
+                if blank is None
+                else np.array([blank if mask is None else mask for mask in flat])
+            )
+        found[name] = rows
+    return found
+
+
+class OwnTotals:
+    """The totals that envs report in an `episode` info, which see past reward wrappers.
+
+    Attributes:
+        reported: The envs are known to report, so an ending without a report, such as a lost life,
+            is no episode.
+    """
+
+    def __init__(self, connector: ManualConnector) -> None:
+        self._backend = backend = connector.backend
+        self._possible = backend.name != "compiled"
+        try:
+            self.reported = backend.each(
+                "is_wrapped", np.zeros(1, np.int64), RecordEpisodeStatistics
+            )[0]
+        except UnsupportedError:
+            envs = getattr(backend, "envs", None)
+            while envs is not None and not isinstance(envs, vector.RecordEpisodeStatistics):
+                envs = getattr(envs, "env", None)
+            self.reported = envs is not None
+
+    def read(self, state: Any) -> list[tuple[int, float, int]]:
+        """The row, return and length of each episode that this step's infos report."""
+        if not (self._possible and len(state.done_rows)):
+            return []
+        found = {}
+        for infos in (state.infos, state.final_infos):
+            episode = infos.get("episode")
+            if isinstance(episode, dict) and {"r", "l"} <= episode.keys():
+                self.reported = True
+                rows = np.flatnonzero(infos["_episode"]).tolist()
+                found |= {
+                    row: (row, float(episode["r"][row]), int(episode["l"][row])) for row in rows
+                }
+        return list(found.values())

@@ -1,0 +1,136 @@
+"""Scores and films a policy."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from vecconn.connector.manual import ManualConnector
+from vecconn.core.spaces import map_tree
+from vecconn.core.system import positive_integer
+from vecconn.train.episodes import OwnTotals, info_masks
+from vecconn.train.policy import Policies, Policy
+from vecconn.train.sources import connected, reset_independently
+from vecconn.vector.pictures import Animation, tile
+
+# An episode longer than this is taken to be endless.
+_PATIENCE = 200_000
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Evaluation:
+    """The return and length of each episode. With many agents, the mean over a world's agents."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        """The mean return."""
+        return float(self.returns.mean())
+
+    @property
+    def standard_error(self) -> float:
+        """Of the mean; NaN for one episode."""
+        count = len(self.returns)
+        return float(self.returns.std(ddof=1) / count**0.5) if count > 1 else np.nan
+
+    def __repr__(self) -> str:
+        return f"Evaluation(mean={self.mean:.5g} ± {self.standard_error:.2g}, episodes={len(self.returns)})"
+
+
+def _play(policy: Callable[..., Any], connector: ManualConnector, seed: int) -> Iterator[Any]:
+    """The state after a reset, then after each step."""
+    # Another stream than that of a training run with this seed.
+    state = reset_independently(connector, int(np.random.default_rng([seed, 1]).integers(2**63)))
+    masked = isinstance(policy, Policy | Policies) and bool(info_masks(connector))
+    yield state
+    while True:
+        observations = map_tree(np.copy, state.observations)
+        if masked:
+            masks = info_masks(connector)
+            actions = policy(
+                observations,
+                masks if isinstance(policy, Policies) else next(iter(masks.values()), None),
+            )
+        else:
+            actions = policy(observations)
+        state = connector.step(actions)
+        yield state
+        if connector.autoreset_mode is AutoresetMode.DISABLED and len(state.completed_ids):
+            state = connector.reset(env_ids=state.completed_ids)
+
+
+def evaluate(
+    policy: Callable[..., Any],
+    env: Any,
+    episodes: int = 100,
+    *,
+    num_envs: int | None = None,
+    seed: int = 0,
+    env_kwargs: dict[str, Any] | None = None,
+) -> Evaluation:
+    """Play whole episodes with any function from a batch of observations to actions.
+
+    Each env plays a fixed share of them. Taking the first to finish would favour short ones.
+    `env` is whatever `ppo` takes.
+    """
+    episodes = positive_integer("episodes", episodes)
+    with connected(
+        env, num_envs, (min(episodes, 1024), min(episodes, 16)), env_kwargs or {}
+    ) as connector:
+        size, agents = connector.num_envs, connector.training_definition.num_agents
+        quotas = (episodes + np.arange(size)[::-1]) // size
+        states, own = _play(policy, connector, seed), OwnTotals(connector)
+        next(states)
+        scores: list[list[Any]] = [[] for _ in range(size)]
+        partial: list[list[Any]] = [[] for _ in range(size)]
+        missing, waited, reported = episodes, 0, own.reported
+        while missing:
+            state = next(states)
+            totals = own.read(state)
+            if own.reported and not reported:  # What was counted so far were not whole episodes.
+                scores, partial = [[] for _ in range(size)], [[] for _ in range(size)]
+                missing, reported = episodes, True
+            if not reported:
+                totals = [
+                    (r, state.episode_returns[r], state.episode_lengths[r]) for r in state.done_rows
+                ]
+            for env_id in state.restarted_ids:
+                partial[env_id] = []
+            for row, *total in totals:
+                partial[row // agents].append(total)
+            waited += 1
+            for env_id in state.completed_ids:
+                if partial[env_id] and len(scores[env_id]) < quotas[env_id]:
+                    scores[env_id].append(np.mean(partial[env_id], axis=0))
+                    missing, waited = missing - 1, 0
+                partial[env_id] = []
+            if waited > _PATIENCE:
+                raise RuntimeError(
+                    f"An episode has not ended in {_PATIENCE:,} steps. Give the env a time limit, "
+                    "as env_kwargs={'max_episode_steps': 1000}."
+                )
+    return Evaluation(*np.array([score for each in scores for score in each]).T)
+
+
+def record(
+    policy: Callable[..., Any],
+    env: Any,
+    steps: int = 200,
+    *,
+    num_envs: int | None = None,
+    seed: int = 0,
+    env_kwargs: dict[str, Any] | None = None,
+) -> Animation:
+    """Film a policy, with several envs side by side if `num_envs` says so."""
+    made = isinstance(env, ManualConnector | VectorEnv)
+    keywords = ({} if made else {"render_mode": "rgb_array"}) | (env_kwargs or {})
+    with connected(env, num_envs, (1, 1), keywords) as connector:
+        turns = zip(
+            range(positive_integer("steps", steps)), _play(policy, connector, seed), strict=False
+        )
+        frames = (tile(connector.render()) for _ in turns)
+        return Animation(frames, connector.backend.metadata.get("render_fps", 30))

@@ -1,0 +1,95 @@
+"""The settings of PPO."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any
+
+from vecconn.core.seeding import check_seed
+from vecconn.core.system import positive_integer
+from vecconn.environment.fields import unknown_name
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Every keyword of `ppo`. One set of defaults serves all envs; none depends on an id.
+
+    Attributes:
+        total_steps: Steps to train for, over all rows. It is rounded up to whole rollouts.
+        num_envs: By default 256 compiled envs, or 16 Python envs.
+        horizon: Steps a rollout. By default what gives 8,192 transitions, from 32 to 256.
+        minibatches: Gradient steps in each epoch.
+        epochs: Passes over each rollout.
+        seed: Decides the whole run. By default a random one, recorded in the result.
+        learning_rate: Adam's step size at the start.
+        anneal_learning_rate: Whether it falls linearly to zero.
+        gamma: The discount.
+        gae_lambda: The decay of the advantage estimate.
+        clip_range: How far the probability ratio may stray from 1.
+        entropy_coefficient: By default 0.01 for discrete actions and 0 for Box.
+        value_coefficient: The weight of the value's mean squared error.
+        mask_coefficient: The weight of a loss on the probability of masked actions, which keeps
+            the policy usable without its masks.
+        max_gradient_norm: Longer gradients are scaled down to this.
+        hidden_sizes: The tanh layers of the default policy and value networks.
+        normalize_observations: Whether Box observations get running normalisation. uint8 ones are
+            scaled by their bounds instead.
+        normalize_rewards: Whether rewards are scaled by the deviation of the return.
+        vectorization_mode: As in `make_vec`.
+        num_workers: As in `make_vec`.
+        threads: For the default networks; by default one a CPU. The result does not depend on it.
+    """
+
+    total_steps: int = 1_000_000
+    num_envs: int | None = None
+    horizon: int | None = None
+    minibatches: int = 8
+    epochs: int = 4
+    seed: int | None = None
+    learning_rate: float = 2e-3
+    anneal_learning_rate: bool = True
+    gamma: float = 0.99
+    gae_lambda: float = 0.95
+    clip_range: float = 0.2
+    entropy_coefficient: float | None = None
+    value_coefficient: float = 0.5
+    mask_coefficient: float = 0.1
+    max_gradient_norm: float = 0.5
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+    vectorization_mode: str | None = None
+    num_workers: int | str | None = None
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        values = vars(self)
+        for name in ("total_steps", "num_envs", "horizon", "minibatches", "epochs", "threads"):
+            if isinstance(values[name], float) and values[name].is_integer():
+                values[name] = int(values[name])  # As in total_steps=1e6.
+            if values[name] is not None or getattr(Settings, name) is not None:
+                values[name] = positive_integer(name, values[name])
+        values["seed"] = None if self.seed is None else check_seed(self.seed)
+        sizes = (
+            self.hidden_sizes
+            if isinstance(self.hidden_sizes, list | tuple)
+            else [self.hidden_sizes]
+        )
+        values["hidden_sizes"] = tuple(positive_integer("hidden_sizes", size) for size in sizes)
+        for field in dataclasses.fields(self):
+            name, value = field.name, values[field.name]
+            if field.type is bool and value not in (True, False):
+                raise ValueError(f"`{name}` must be True or False, got {value!r}.")
+            if field.type is float or (field.type == float | None and value is not None):
+                top = 1 if name in ("gamma", "gae_lambda") else math.inf
+                if not (isinstance(value, numbers.Real) and 0 <= float(value) <= top):
+                    raise ValueError(f"`{name}` must be a number from 0 to {top}, got {value!r}.")
+                values[name] = float(value)
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> "Settings":
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in keywords:
+            if name not in known:
+                raise TypeError(unknown_name("setting", name, known))
+        return cls(**keywords)

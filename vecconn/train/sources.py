@@ -1,0 +1,50 @@
+"""From whatever the user calls an env to a connector that has been reset."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from vecconn.connector.manual import ManualConnector
+from vecconn.core.seeding import spawn_seeds
+from vecconn.factory.make import make_connector, runs_compiled
+from vecconn.vector.base import ConnectorVectorEnv
+
+
+@contextlib.contextmanager
+def connected(
+    env: Any, num_envs: int | None, defaults: tuple[int, int], keywords: dict[str, Any]
+) -> Iterator[ManualConnector]:
+    """Closes only what it made. `defaults` are the numbers of compiled and of Python envs."""
+    keywords = {
+        name: value for name, value in keywords.items() if value is not None or name not in _OURS
+    }
+    if not isinstance(env, ManualConnector | VectorEnv):
+        count = num_envs or defaults[not runs_compiled(env, **keywords)]
+        served = str(env).startswith(("schola://", "['schola://"))
+        with make_connector(env, num_envs or 1 if served else count, **keywords) as connector:
+            yield connector
+        return
+    if isinstance(env, ConnectorVectorEnv):
+        env = env.connector
+    connector = env if isinstance(env, ManualConnector) else make_connector(env)
+    if keywords or num_envs not in (None, connector.num_envs):
+        raise ValueError(
+            f"These {connector.num_envs} envs are already made, so leave out "
+            f"{', '.join(keywords) or 'num_envs'}."
+        )
+    yield connector
+
+
+_OURS = ("vectorization_mode", "num_workers")
+
+
+def reset_independently(connector: ManualConnector, seed: int) -> Any:
+    """Runs with neighbouring seeds share no env's stream, as they would with `seed + i`."""
+    seeds = spawn_seeds(seed, connector.num_envs)
+    if connector.backend.name == "vector_entry_point":
+        return connector.reset(seeds[0] % 2**30)  # All that some of these accept.
+    return connector.reset(
+        [each % 2**31 for each in seeds] if connector.backend.name == "schola" else seeds
+    )
