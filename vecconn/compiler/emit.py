@@ -25,6 +25,11 @@ inlined = numba.njit(**INLINED)
 primitive = intrinsic(prefer_literal=True)
 
 
+def refusal(message: str) -> Exception:
+    """A typing error whose message `errors.explain` finds again in numba's report."""
+    return numba.TypingError(f"<<<{message}>>>")
+
+
 def call(
     context: Any, builder: Any, function: Any, kinds: tuple[Any, ...], values: Any
 ) -> tuple[Any, Any]:

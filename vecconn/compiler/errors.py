@@ -26,8 +26,8 @@ _KNOWN = [
         "Use a `for` loop or a list comprehension.",
     ),
     (
-        r"Cannot unify (.*?) and (.*?) for '(\w+)",
-        "`{2}` is {0} on one path and {1} on another.",
+        r"Cannot unify (.*?) and (.*?) for '",
+        "A value is {0} on one path and {1} on another.",
         "Give it one type, or use two names.",
     ),
     (
@@ -62,6 +62,8 @@ _KNOWN = [
 def explain(report: str, where: str) -> CompileError:
     """Boil numba's report down to one cause."""
     report = re.sub(r"\x1b\[[0-9;]*m", "", report)
+    if ours := re.search(r"<<<(.*?)>>>", report):
+        return CompileError(ours[1] + where)
     for pattern, cause, fix in _KNOWN:
         if found := re.search(pattern, report, re.DOTALL if ">>>" in pattern else 0):
             return CompileError(f"{cause.format(*filter(None, found.groups()))}{where}\n{fix}")

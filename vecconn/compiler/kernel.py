@@ -124,8 +124,11 @@ def obstacle(loop: str) -> str:
     calls = set(re.findall(r"call [^@\n]*@\"?([\w.]+)", loop))
     if any("alloc" in name.lower() for name in calls):
         return "`step` allocates an array or a list; use scalars, tuples or a vecconn.array field"
-    # Only the loop over envs writes a vector of flags, one byte an env.
-    if re.search(r"store <\d+ x i8>[^\n]*%flagged_|getelementptr[^\n]*%flagged[^\n]*%index", loop):
+    # Only the loop over envs can store a vector of episode clocks.
+    clocks = re.findall(r"(%[\w.]+) = getelementptr[^\n]* %(?:steps|elapsed),", loop)
+    if set(clocks) & set(
+        re.findall(r"store(?:\.\w+\.p0\(| )<\d+ x i32>[^\n]*? ptr[^%\n]* (%[\w.]+)", loop)
+    ):
         return ""
     if " i128 " in loop:
         return "`step` draws random numbers, which takes 128-bit arithmetic"

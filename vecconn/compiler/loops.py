@@ -45,7 +45,7 @@ class _Visitor:
         self.builder = builder = ir.IRBuilder(function.append_basic_block("entry"))
         self.count, *pointers = function.args
         self.pointers = dict(zip(plan.columns.values(), pointers, strict=True))
-        self.failure = cgutils.alloca_once_value(builder, WORD(0))
+        self.failures = cgutils.alloca_once(builder, WORD, control.TILE)
 
     def _each_item(self, column: Column, *pointers: Any) -> Any:
         kind = _element(self.context, column).as_pointer()
@@ -53,7 +53,7 @@ class _Visitor:
         for index in range(column.size):
             yield [self.builder.gep(pointer, [WORD(index)], inbounds=True) for pointer in typed]
 
-    def visit(self, row: Any) -> None:
+    def visit(self, row: Any, turn: Any) -> None:
         context, builder = self.context, self.builder
         frame = cgutils.alloca_once(builder, POINTER, len(self.pointers))
         results = []
@@ -70,24 +70,54 @@ class _Visitor:
             elif self.dense and column.role == "cleared":
                 cgutils.memset(builder, home, WORD(column.stride), 0)
             builder.store(place, builder.gep(frame, [WORD(index)]))
-        view = make_view(builder, frame, WORD(0))
-        status, _ = context.call_internal_no_propagate(
-            builder, self.callee.fndesc, self.callee.signature, [view] * len(self.plan.roots)
-        )
+        raised = builder.call(self._row_function(), [builder.bitcast(frame, POINTER)])
         for column, place, home in results:
             for source, target in self._each_item(column, place, home):
                 builder.store(builder.load(source), target)
         # No early exit: a loop that runs to its end can vectorise.
-        raised = builder.ptrtoint(status.excinfoptr, WORD)
         rank = builder.shl(builder.sub(WORD(control.TILE), row), WORD(_ROW_SHIFT))
-        failure = builder.or_(rank, builder.select(status.is_user_exc, raised, WORD(0)))
-        failure = builder.select(status.is_error, failure, WORD(0))
-        worst = llvm_function(builder, "llvm.umax.i64", WORD, failure, builder.load(self.failure))
-        builder.store(worst, self.failure)
+        failure = builder.select(
+            cgutils.is_null(builder, raised), raised, builder.or_(rank, raised)
+        )
+        builder.store(failure, builder.gep(self.failures, [turn]))
+
+    def _row_function(self) -> Any:
+        """Returns 0, 1 for an unknown failure, or an exception's address.
+
+        As a function, its status variables last for one env, and so tie no env to the next.
+        """
+        module, callee = self.builder.module, self.callee
+        function = ir.Function(
+            module, ir.FunctionType(WORD, [POINTER]), module.get_unique_name("row")
+        )
+        function.linkage = "internal"
+        function.attributes.add("alwaysinline")
+        builder = ir.IRBuilder(function.append_basic_block("entry"))
+        views = [make_view(builder, function.args[0], WORD(0))] * len(self.plan.roots)
+        status, _ = self.context.call_internal_no_propagate(
+            builder, callee.fndesc, callee.signature, views
+        )
+        unknown = builder.zext(status.is_error, WORD)
+        builder.ret(
+            builder.select(status.is_user_exc, builder.ptrtoint(status.excinfoptr, WORD), unknown)
+        )
+        return function
+
+    def _finish(self, visited: Any) -> None:
+        """Return the first failure. As a reduction in the main loop, this would often block SIMD."""
+        builder = self.builder
+        worst = cgutils.alloca_once_value(builder, WORD(0))
+        with cgutils.for_range(builder, visited) as loop:
+            failure = builder.load(builder.gep(self.failures, [loop.index]))
+            builder.store(
+                llvm_function(builder, "llvm.umax.i64", WORD, failure, builder.load(worst)), worst
+            )
+        builder.ret(builder.load(worst))
 
     def visit_all(self) -> None:
         with cgutils.for_range(self.builder, self.count) as loop:
-            self.visit(loop.index)
+            self.visit(loop.index, loop.index)
+        self._finish(self.count)
 
     def visit_flagged(self) -> None:
         """Compact the flags into ids, 64 at a time, and visit only those envs."""
@@ -114,8 +144,21 @@ class _Visitor:
                     bits = builder.and_(bits, builder.sub(bits, WORD(1)))
                 builder.store(bits, left)
             builder.store(builder.add(start, total), found)
+        # The step did not touch these columns, so their cache misses had better overlap.
+        cold = [
+            self.plan.columns[name] for name in ("streams", "episode_returns", "episode_lengths")
+        ]
         with cgutils.for_range(builder, builder.load(found)) as loop:
-            self.visit(builder.load(builder.gep(ids, [loop.index])))
+            row = builder.load(builder.gep(ids, [loop.index]))
+            for column in [*cold, *self.plan.finals.values()]:
+                entry = offset(
+                    builder, self.pointers[column], builder.mul(row, WORD(column.stride))
+                )
+                hints = map(ir.IntType(32), (1, 3, 1))  # For writing, keep it close, data.
+                llvm_function(builder, "llvm.prefetch.p0", ir.VoidType(), entry, *hints)
+        with cgutils.for_range(builder, builder.load(found)) as loop:
+            self.visit(builder.load(builder.gep(ids, [loop.index])), loop.index)
+        self._finish(builder.load(found))
 
 
 def tile_loop(plan: Plan, function: Any, name: str, dense: bool) -> Any:
@@ -135,11 +178,10 @@ def tile_loop(plan: Plan, function: Any, name: str, dense: bool) -> Any:
             loop = ir.Function(builder.module, kind, name)
             loop.attributes.add("noinline")
             for pointer, label in zip(loop.args[1:], plan.columns, strict=True):
-                pointer.name = label if label == "flagged" else "column"
+                pointer.name = label if label.isidentifier() else "column"
                 pointer.add_attribute("noalias")
             visitor = _Visitor(context, loop, plan, callee, dense)
             visitor.visit_all() if dense else visitor.visit_flagged()
-            visitor.builder.ret(visitor.builder.load(visitor.failure))
             loop.linkage = "internal"
             columns = plan.columns.values()
             starts = [_column_start(builder, plan, values[0], each, values[1]) for each in columns]
@@ -205,7 +247,7 @@ def raise_failure(typing: Any, failure: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         raised = builder.and_(values[0], WORD((1 << _ROW_SHIFT) - 1))
-        with builder.if_then(cgutils.is_not_null(builder, raised)):
+        with builder.if_then(builder.icmp_unsigned(">", raised, WORD(1))):
             pointer = builder.inttoptr(raised, callconv.excinfo_ptr_t)
             status = context.call_conv._get_return_status(
                 builder, callconv.RETCODE_USEREXC, pointer

@@ -24,6 +24,7 @@ from vecconn.compiler.emit import (
     offset,
     primitive,
     procedure,
+    refusal,
     resolve,
 )
 from vecconn.compiler.plan import Column, Node
@@ -53,7 +54,7 @@ def _depth(kind: Any) -> int:
     if isinstance(kind, types.BaseTuple) and len(kind):
         return 1 + _depth(kind[0])
     if not isinstance(kind, (*Number, types.Array, types.IntEnumMember)):
-        raise numba.TypingError(f"A value of type {kind} cannot be stored as numbers.")
+        raise refusal(f"A value of type {kind} cannot be stored as numbers.")
     return getattr(kind, "ndim", 0)
 
 
@@ -199,13 +200,11 @@ def _listed(items: Any) -> Any:
 def _parts(node: Node, kind: Any) -> list[tuple[Any, Any, int]]:
     """The key, type and position of each part of a tuple, or of a dict display."""
     if not isinstance(kind, types.BaseTuple):
-        raise numba.TypingError(
-            f"Write `{node.label}` part by part, or from a dict or tuple display."
-        )
+        raise refusal(f"Write `{node.label}` part by part, or from a dict or tuple display.")
     keys = getattr(kind, "fields", None) and getattr(kind.instance_class, "keys", None)
     keys = keys or range(len(kind))
     if not node.marks and set(keys) != set(node.members):
-        raise numba.TypingError(f"`{node.label}` needs the parts {list(node.members)}.")
+        raise refusal(f"`{node.label}` needs the parts {list(node.members)}.")
     return [(key, kind[index], index) for index, key in enumerate(keys)]
 
 
@@ -216,16 +215,16 @@ def _check_member(kind: View, member: Column | Node, value: Any) -> None:
             _check_member(inner, inner.member(key), item)
         return
     if member.role in ("input", "whole", "stream"):
-        raise numba.TypingError(f"`{member.name}` is read-only. Keep what changes in a field.")
+        raise refusal(f"`{member.name}` is read-only. Keep what changes in a field.")
     ndim = 1 if isinstance(value, types.List) else _depth(value)
     if ndim != len(member.shape) - member.by_agent:
-        raise numba.TypingError(
+        raise refusal(
             f"`{member.name}` has shape {member.shape[member.by_agent :]}, but the value has "
             f"{ndim} dimensions. To fill an array, assign to `[:]`."
         )
     is_field = member.name.startswith("self.") and not ndim
     if is_field and member.dtype.kind != "f" and isinstance(value, types.Float):
-        raise numba.TypingError(
+        raise refusal(
             f"A float is stored in the {member.dtype} field `{member.name}`. "
             "Convert it with int(), or annotate the field as float."
         )
@@ -234,12 +233,12 @@ def _check_member(kind: View, member: Column | Node, value: Any) -> None:
 @primitive
 def set_attribute(typing: Any, target: Any, name: Any, value: Any, where: Any) -> Any:
     if not isinstance(target, View):
-        raise numba.TypingError(f"Attributes of {target} cannot be set.")
+        raise refusal(f"Attributes of {target} cannot be set.")
     if not isinstance(name, types.Literal):
         return None
     key = name.literal_value
     if key in target.plan.env._structural and target.node.owner is target.plan.env:
-        raise numba.TypingError(
+        raise refusal(
             f"`self.{key}` is structural, since `__init__`, `initialize` or an array's shape reads "
             "it, so it cannot change. Copy it into a state field."
         )
@@ -261,7 +260,7 @@ def set_item(typing: Any, target: Any, index: Any, value: Any, where: Any) -> An
     if isinstance(target, View):
         return set_attribute._defn(typing, target, index, value, where)
     if isinstance(target, types.Array) and not target.mutable:
-        raise numba.TypingError(
+        raise refusal(
             "This array is read-only: it is an action, shared data or a constant. Copy it, or "
             "declare it with vecconn.array so that each env has its own."
         )
@@ -270,7 +269,7 @@ def set_item(typing: Any, target: Any, index: Any, value: Any, where: Any) -> An
     index = types.unliteral(index)
     selected = resolve(typing, operator.getitem, (target, index))[1].return_type
     if (1 if isinstance(value, types.List) else _depth(value)) > getattr(selected, "ndim", 0):
-        raise numba.TypingError(
+        raise refusal(
             "The value has more dimensions than the place it is stored in. Index it, as in `[0]`."
         )
 

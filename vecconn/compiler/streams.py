@@ -6,7 +6,6 @@ that numba lacks, or has only in a form that allocates.
 
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -22,7 +21,7 @@ from numba.np.random import random_methods
 from numba.np.random.distributions import random_standard_normal
 from numba.np.random.generator_core import next_double, next_uint32, next_uint64
 
-from vecconn.compiler.emit import INLINED, WORD, Number, inlined, llvm_function
+from vecconn.compiler.emit import INLINED, WORD, Number, inlined, llvm_function, refusal
 from vecconn.core.seeding import HAS_SPARE, MULTIPLIER
 
 
@@ -222,9 +221,9 @@ def _integers(
     endpoint: Any = False,
 ) -> Any:
     if not _absent(dtype) and getattr(getattr(dtype, "dtype", None), "bitwidth", 64) < 32:
-        raise numba.TypingError("Leave out `dtype` in np_random.integers; the store converts it.")
+        raise refusal("Leave out `dtype` in np_random.integers; the store converts it.")
     if any(isinstance(each, types.Float) for each in (low, high)):
-        raise numba.TypingError("np_random.integers needs integer bounds. Convert them with int().")
+        raise refusal("np_random.integers needs integer bounds. Convert them with int().")
     if _absent(high):
         draw = _pair_method(_integer, np.int64, 0, low, size)
         return lambda stream, low, high=None, size=None, dtype=None, endpoint=False: draw(

@@ -22,7 +22,7 @@ from numba.extending import (
 )
 from numba.np.arrayobj import populate_array
 
-from vecconn.compiler.emit import POINTER, WORD, fail_if, offset
+from vecconn.compiler.emit import POINTER, WORD, fail_if, offset, refusal
 from vecconn.compiler.plan import Column, Node, Plan
 from vecconn.compiler.streams import STREAM
 from vecconn.environment.fields import unknown_name
@@ -53,15 +53,15 @@ class View(types.IterableType):
             return members[key]
         known = [str(name) for name in members]
         if self.node.owner is not None:
-            raise numba.TypingError(
+            raise refusal(
                 f"`self.{key}` is not a declared field of {self.plan.title}. Declare it in the "
                 f"class, as `{key}: float` or with vecconn.array. Fields: {', '.join(known)}."
             )
         if self.node is self.plan.info:
-            raise numba.TypingError(
+            raise refusal(
                 f"The info {key!r} is not declared. Add it to `info_space` in `initialize`."
             )
-        raise numba.TypingError(unknown_name(f"part of `{self.node.label}`:", key, known))
+        raise refusal(unknown_name(f"part of `{self.node.label}`:", key, known))
 
     def type_of(self, member: Column | Node) -> Any:
         """What reading a member gives. Scalars widen, as they are Python numbers when plain."""
@@ -83,7 +83,7 @@ class ViewIterator(types.SimpleIteratorType):
         self.view = view
         kinds = {view.type_of(member) for member in view.node.members.values()}
         if len(kinds) != 1 or 0 not in view.node.members:
-            raise numba.TypingError(f"Index `{view.node.label}` part by part: they are unlike.")
+            raise refusal(f"Index `{view.node.label}` part by part: they are unlike.")
         super().__init__(f"iter({view.mangling_args[0]})", kinds.pop())
 
 
@@ -188,7 +188,7 @@ class _Index(AbstractTemplate):
         if not isinstance(index, types.Literal):
             return None
         if kind.node.agents and index.literal_value not in kind.node.agents:
-            raise numba.TypingError(unknown_name("agent", index.literal_value, kind.node.agents))
+            raise refusal(unknown_name("agent", index.literal_value, kind.node.agents))
         return kind.type_of(kind.member(0 if kind.node.agents else index.literal_value))(*kinds)
 
 

@@ -260,7 +260,9 @@ def set_attribute(env: Environment, name: str, value: Any) -> None:
     """`set_attr` from outside. A compiled class takes only what it declares."""
     if name in env._options:
         value = parse_options(env, {name: value})[name]
-    elif env._compiled and name not in env._fields and name != "np_random":
+    elif env._compiled and not (
+        name in env._fields or isinstance(getattr(type(env), name, None), property)
+    ):
         raise AttributeError(unknown_name(f"{type(env).__name__} field", name, env._fields))
     setattr(env, name, value)
 

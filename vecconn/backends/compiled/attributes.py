@@ -86,6 +86,9 @@ class Attributes:
             if len(env_ids) < len(self._everyone) or any(each is not values[0] for each in values):
                 raise ValueError(f"`{name}` is shared: set one array for all envs.")
             self.share(name, self.env._options[name].parse(values[0]))
+        elif isinstance(getattr(type(self.env), name, None), property):
+            for env_id, value in zip(env_ids.tolist(), values, strict=True):
+                self.call(env_id, "__setattr__", (name, value), {})
         elif name in self.env._structural:
             for value in values:
                 base.check_changeable(self.env, name, value)

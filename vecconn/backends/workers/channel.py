@@ -15,7 +15,8 @@ import numpy as np
 from vecconn.core.definition import TrainingDefinition
 from vecconn.core.spaces import OBJECT, Leaf
 
-TICKET, COMMAND, FRAME, RING_ANY = range(4)
+# With `ANNOUNCE`, the worker also writes to its pipe, since one can wait for any of several pipes.
+TICKET, COMMAND, FRAME, ANNOUNCE = range(4)
 FINISHED, HAS_REPLY, HOLDS_PERMIT = range(8, 11)
 WORDS = 16
 # Commands: step every env; step those in the `chosen` column; read a request from the pipe.
@@ -34,7 +35,6 @@ class Channel:
     words: Any
     request: Any
     reply: Any
-    any_reply: Any
     permits: Any
 
     def view(self) -> memoryview:

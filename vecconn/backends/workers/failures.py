@@ -16,7 +16,7 @@ class Failure:
     """An exception in a form that always survives pickling."""
 
     def __init__(self, error: BaseException) -> None:
-        self.summary = f"{type(error).__qualname__}: {error}"
+        self.summary = f"{type(error).__name__}: {error}"
         self.notes = list(getattr(error, "__notes__", ()))
         self.trace = "".join(traceback.format_exception(error))
         # From most to least faithful. Most custom constructors break the first.
@@ -34,7 +34,7 @@ class Failure:
                 # An env's sys.exit must not end the trainer.
                 if (
                     isinstance(found, Exception)
-                    and f"{type(found).__qualname__}: {found}" == self.summary
+                    and f"{type(found).__name__}: {found}" == self.summary
                 ):
                     error = found
                     break

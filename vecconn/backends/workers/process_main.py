@@ -117,12 +117,11 @@ def main(channel: wire.Channel, connection: Any, recipe: Any, libraries: Any) ->
         if limited:
             words[wire.HOLDS_PERMIT] = False
             permits.release()
-        ring_any = words[wire.RING_ANY]
+        if data is None and words[wire.ANNOUNCE]:
+            data = b""
         words[wire.HAS_REPLY] = data is not None
         words[wire.FINISHED] = ticket
         release()
-        if ring_any:
-            channel.any_reply.release()
-        if data:
+        if data is not None:
             with contextlib.suppress(OSError):  # The parent has gone.
                 connection.send_bytes(data)

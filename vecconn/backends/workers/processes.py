@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 from multiprocessing import TimeoutError, util
+from multiprocessing.connection import wait
 from typing import Any
 
 import cloudpickle
@@ -38,7 +39,6 @@ class _Launcher:
     def __init__(self, context: str | None, daemon: bool, max_concurrency: int | None) -> None:
         self.context: Any = multiprocessing.get_context(context)
         self.daemon, self.forks = daemon, self.context.get_start_method() == "fork"
-        self.any_reply = self.context.Semaphore(0)
         self.permits = max_concurrency and self.context.Semaphore(max_concurrency)
         self.libraries = threadpoolctl.ThreadpoolController() if self.forks else None
         self.specs = [] if self.forks else registered_specs()
@@ -60,10 +60,10 @@ class ProcessWorker(Worker):
         request = None if launcher.forks else cloudpickle.dumps(("build", (recipe, launcher.specs)))
         bells = context.Semaphore(0), context.Semaphore(0)
         self.channel = channel = wire.Channel(
-            context.RawArray("q", wire.WORDS), *bells, launcher.any_reply, launcher.permits
+            context.RawArray("q", wire.WORDS), *bells, launcher.permits
         )
         self._words, self._wake, self._acquire = channel.view(), bells[0].release, bells[1].acquire
-        self._connection, theirs = context.Pipe()
+        self.connection, theirs = context.Pipe()
         self.dtypes: Any = None
         self._answered, self._unsent = False, None
         arguments = channel, theirs, recipe if launcher.forks else None, launcher.libraries
@@ -75,10 +75,10 @@ class ProcessWorker(Worker):
         self._unsent = request or pickle.dumps(("build_inherited", ()))
         self.ring(wire.MESSAGE)
 
-    def ring(self, command: int, ring_any: bool = False) -> None:
+    def ring(self, command: int, announce: bool = False) -> None:
         words, buffers = self._words, self._launcher.buffers
         self.busy = True
-        words[wire.COMMAND], words[wire.RING_ANY] = command, ring_any
+        words[wire.COMMAND], words[wire.ANNOUNCE] = command, announce
         words[wire.FRAME] = buffers is not None and buffers.frame is buffers.frames[1]
         words[wire.TICKET] += 1
         self._wake()
@@ -90,10 +90,10 @@ class ProcessWorker(Worker):
 
     def _send(self, message: bytes) -> None:
         self.ring(wire.MESSAGE, self.stepping is not None)
-        self._connection.send_bytes(message)
+        self.connection.send_bytes(message)
 
     def send_block(self, block: SharedBlock) -> None:
-        self._transfer(block.send, self._connection, self.process.pid)
+        self._transfer(block.send, self.connection, self.process.pid)
 
     def _transfer(self, operation: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -110,7 +110,7 @@ class ProcessWorker(Worker):
         words = self._words
         if not self.lost and self._unsent:
             message, self._unsent = self._unsent, None
-            self._transfer(self._connection.send_bytes, message)
+            self._transfer(self.connection.send_bytes, message)
         if self.lost or not (
             wire.spin(self._acquire) and words[wire.FINISHED] == words[wire.TICKET]
         ):
@@ -124,10 +124,10 @@ class ProcessWorker(Worker):
         data = self._transfer(self._receive)
         if self.lost:
             raise self.lose("")
-        return pickle.loads(data)
+        return pickle.loads(data) if data else None
 
     def _receive(self) -> bytes:
-        data = self._connection.recv_bytes()
+        data = self.connection.recv_bytes()
         self._words[wire.HAS_REPLY], self.busy = False, False
         return data
 
@@ -169,10 +169,10 @@ class ProcessWorker(Worker):
         return f"ended with exit code {code}."
 
     def kill(self) -> None:
-        if self.process is not None and not self._connection.closed:
+        if self.process is not None and not self.connection.closed:
             self.process.kill()
             self.process.join()
-            self._connection.close()
+            self.connection.close()
             if self._words[wire.HOLDS_PERMIT]:
                 self.channel.permits.release()
 
@@ -304,10 +304,8 @@ class ProcessPool(Pool):
         worker.dtypes = dtypes
 
     def wait_for_any(self, workers: list[Any], timeout: float) -> None:
-        acquire = self._launcher.any_reply.acquire
-        if wire.spin(acquire) or acquire(True, timeout):
-            while acquire(False):
-                pass
+        if not wire.spin(lambda _: any(worker.has_finished() for worker in workers)):
+            wait([worker.connection for worker in workers], timeout)
 
     def absorb(self, worker: Worker, reply: Reply) -> None:
         if self._slab is not None:

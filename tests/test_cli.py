@@ -1,0 +1,94 @@
+import csv
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from PIL import Image
+
+SMALL = ["--total-steps", "2e3", "--num-envs", "8", "--horizon", "125"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments, code=0):
+        done = subprocess.run(
+            [sys.executable, "-m", "vecconn", *arguments],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == code, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+def steps(folder):
+    with (folder / "metrics.csv").open() as file:
+        return [int(row["steps"]) for row in csv.DictReader(file)]
+
+
+def test_train_resume_and_eval(run, tmp_path):
+    assert "steps/s" in run(
+        "train", "CartPole-v1", *SMALL, "-s", "gamma=0.9", "-e", "gravity=5", "--tensorboard"
+    )
+    folder = tmp_path / "runs" / "CartPole-v1-1"
+    assert json.loads((folder / "settings.json").read_text())["gamma"] == 0.9
+    assert Image.open(folder / "curve.png").size == (840, 480)
+    assert list(folder.glob("events.*"))
+    assert "CartPole-v1-2" in run("train", "CartPole-v1", *SMALL)
+    assert "not empty" in run("train", "CartPole-v1", "--out", folder, code=1)
+    run("train", "--resume", folder, "--total-steps", "3000")
+    assert steps(folder) == [1000, 2000, 3000]
+    assert "over 7 episodes" in run(
+        "eval", folder, "--episodes", "7", "--gif", "play.gif", "--gif-steps", "9"
+    )
+    assert Image.open(tmp_path / "play.gif").n_frames > 1
+    (folder / "checkpoint.npz").write_bytes(b"PK")
+    assert "damaged" in run("eval", folder, code=1)
+
+
+def test_ctrl_c_saves_first(run, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "vecconn",
+        "train",
+        "toys:Counter",
+        "--total-steps",
+        "1e9",
+        "--out",
+        tmp_path / "run",
+    ]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as process:
+        while not (tmp_path / "run" / "checkpoint.npz").exists() and process.poll() is None:
+            time.sleep(0.1)
+        process.send_signal(signal.SIGINT)
+        assert "--resume" in process.communicate()[0]
+    assert process.returncode == 130
+    before = steps(tmp_path / "run")
+    run("train", "--resume", "run", "--total-steps", str(before[-1] + 1))
+    assert steps(tmp_path / "run")[:-1] == before
+
+
+def test_mistakes_get_a_suggestion_and_leave_no_folder(run, tmp_path):
+    assert "Did you mean: `CartPole" in run("train", "Cartpole-v1", code=1)
+    assert "vecconn/Snake-v0" in run("train", "Snake-v0", code=1)
+    assert "Did you mean 'gamma'" in run("train", "CartPole-v1", "-s", "gama=1", code=1)
+    assert not list(tmp_path.iterdir())
+
+
+def test_list_check_and_bench(run):
+    assert {"CartPole-v1", "Taxi-v4", "vecconn/Snake-v0"} <= set(run("list").split())
+    assert "is vectorised" in run("check", "CartPole-v1", "--steps", "20")
+    assert "draws random numbers" in run("check", "Blackjack-v1", "--steps", "20")
+    for env in ("CartPole-v1", "LunarLander-v3", "toys:Counter"):
+        output = run("bench", env, "--num-envs", "4", "--seconds", "0.05")
+        assert output.count("steps/s") >= 2
+        assert output.splitlines()[-1].startswith(f"{env}: ")

@@ -1,0 +1,209 @@
+"""The cache, threads and snapshots of compiled envs."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from toys import Counter, zeros
+
+import vecconn
+
+SCRIPT = """
+    import numpy as np, vecconn, helper
+    from numba.core import event
+    from gymnasium import spaces
+    from helper import TABLE
+    SCALE = {scale}
+    class Parent(vecconn.SingleAgentEnvironment):
+        BONUS = {bonus}
+        def extra(self, amount={default}):
+            return amount + self.BONUS
+    @vecconn.compiled
+    class Env(Parent):
+        def initialize(self):
+            return vecconn.InteractionDefinition(spaces.Discrete(2), spaces.Discrete(2))
+        def reset(self, out):
+            out.observation = 0
+        def step(self, action, out):
+            out.observation = 0
+            out.reward = SCALE + helper.outer() + helper.settings.gain + TABLE[1] + self.extra()
+    with event.install_recorder("numba:compile") as compilations:
+        envs = vecconn.make_vec(Env)
+    envs.reset()
+    print(int(envs.step([0])[1][0]), bool(compilations.buffer))
+"""
+HELPER = """
+import numba, numpy as np, types
+TABLE = np.array([0, {table}])
+settings = types.SimpleNamespace(gain={gain})
+DEEP = {deep}
+@numba.njit
+def inner():
+    return DEEP + {literal}
+def outer():
+    return inner()
+"""
+PARTS = dict.fromkeys(["scale", "bonus", "default", "table", "gain", "deep", "literal"], 1)
+
+
+def run_case(python, tmp_path, parts=PARTS, **keywords):
+    (tmp_path / "helper.py").write_text(HELPER.format(**parts))
+    keywords = {
+        "VECCONN_CACHE_DIR": str(tmp_path / "cache"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    } | keywords
+    return python(SCRIPT.format(**parts), **keywords).stdout.split()
+
+
+def test_the_cache_is_used_and_never_stale(python, tmp_path):
+    assert run_case(python, tmp_path) == ["7", "True"]
+    assert run_case(python, tmp_path) == ["7", "False"]
+    for name in PARTS:
+        assert run_case(python, tmp_path, PARTS | {name: 2}) == ["8", "True"], name
+    for entry in (tmp_path / "cache").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-100])
+    assert run_case(python, tmp_path) == ["7", "True"]
+
+
+def test_a_class_on_stdin_with_nowhere_to_write(python, tmp_path):
+    nowhere = {"HOME": "/dev/null", "XDG_CACHE_HOME": "", "VECCONN_CACHE_DIR": ""}
+    assert run_case(python, tmp_path, stdin=True, **nowhere) == ["7", "True"]
+
+
+def test_eight_processes_on_an_empty_cache(python, tmp_path):
+    run_case(python, tmp_path)
+    environment = os.environ | {"VECCONN_CACHE_DIR": str(tmp_path / "empty")}
+    command = {
+        "args": [sys.executable, "script.py"],
+        "cwd": tmp_path,
+        "env": environment,
+        "stdout": subprocess.PIPE,
+    }
+    processes = [subprocess.Popen(**command) for _ in range(8)]
+    assert {process.communicate()[0].split()[0] for process in processes} == {b"7"}
+    assert subprocess.run(**command).stdout.split() == [b"7", b"False"]
+    assert len(list((tmp_path / "empty").iterdir())) == 1
+
+
+def test_classes_from_one_factory_have_their_own_dynamics():
+    def paying(amount):
+        class Paying(Counter):
+            def step(self, action, out):
+                super().step(action, out)
+                out.reward = amount
+
+        return Paying
+
+    batches = [vecconn.make_vec(paying(amount)) for amount in (2.0, 3.0)]
+    for envs in batches:
+        envs.reset()
+    assert [envs.step([0])[1][0] for envs in batches] == [2, 3]
+
+
+def trajectory(connector, steps=40, reset=True):
+    if reset:
+        connector.reset(seed=0)
+    group, found = connector.training_definition.group, []
+    for step in range(steps):
+        state = connector.step(group.sample_actions(step))
+        found.append(
+            [state.next_observations, state.rewards.copy(), state.truncated.copy(), state.infos]
+        )
+    return found
+
+
+def test_threads_give_identical_results():
+    made = [vecconn.make_connector("CartPole-v1", 20_001, num_workers=count) for count in (1, 2, 4)]
+    assert [connector.backend.runner.threads for connector in made] == [1, 2, 4]
+    with ThreadPoolExecutor(3) as pool:
+        one, *others = pool.map(trajectory, made)
+    np.testing.assert_equal(others, [one, one])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_goes_on_without_its_threads(python):
+    done = python("""
+        import os, numpy as np, vecconn
+        connector = vecconn.make_connector("CartPole-v1", 20_000, num_workers=2)
+        connector.reset(seed=0)
+        actions = np.ones(20_000, int)
+        connector.step(actions)
+        child = os.fork()
+        total = sum(connector.step(actions).observations.sum() for _ in range(30))
+        if child:
+            os.wait()
+        print(total)
+    """)
+    first, second = done.stdout.split()
+    assert first == second
+
+
+@pytest.mark.parametrize("mode", ["SameStep", "NextStep"])
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Taxi-v4", "vecconn/Snake-v0", "vecconn/Tag-v0"])
+def test_a_snapshot_goes_on_exactly(env_id, mode, tmp_path):
+    first, second = (
+        vecconn.make_connector(env_id, 9, autoreset_mode=mode, max_episode_steps=25)
+        for _ in range(2)
+    )
+    trajectory(first, 13)
+    first.set_seeds([[5, 2**70]], [2])
+    if env_id == "CartPole-v1":
+        first.set_options({"gravity": 3.0}, [1])
+    first.snapshot().save(tmp_path / "batch")
+    state = second.restore(vecconn.Snapshot.load(tmp_path / "batch"))
+    np.testing.assert_equal(
+        [state.observations, state.infos],
+        [first.training_state.observations, first.training_state.infos],
+    )
+    np.testing.assert_equal(trajectory(second, 70, False), trajectory(first, 70, False))
+
+
+def test_a_snapshot_opens_in_a_new_process(python, tmp_path):
+    envs = vecconn.make_vec("Blackjack-v1", 5)
+    envs.reset(seed=1)
+    envs.snapshot().save(tmp_path / "batch")
+    done = python("""
+        import vecconn
+        envs = vecconn.make_vec("Blackjack-v1", 5)
+        envs.restore(vecconn.Snapshot.load("batch"))
+        print([envs.step([1] * 5)[0][0].tolist() for _ in range(9)])
+    """)
+    assert json.loads(done.stdout) == [envs.step([1] * 5)[0][0].tolist() for _ in range(9)]
+
+
+def test_a_version_1_snapshot_still_opens():
+    connector = vecconn.make_connector("CartPole-v1", 3)
+    state = connector.restore(
+        vecconn.Snapshot.load(Path(__file__).parent / "stored" / "snapshot-1.npz")
+    )
+    fresh = vecconn.make_connector("CartPole-v1", 3)
+    trajectory(fresh, 5)
+    np.testing.assert_allclose(state.observations, fresh.training_state.observations, atol=1e-6)
+    for _ in range(20):
+        np.testing.assert_allclose(
+            connector.step(zeros(3)).observations, fresh.step(zeros(3)).observations, atol=1e-5
+        )
+
+
+def test_a_snapshot_that_does_not_fit_changes_nothing(tmp_path):
+    small, large, plain = (
+        vecconn.make_connector(Counter, size, mode)
+        for size, mode in [(2, None), (3, None), (2, "sync")]
+    )
+    for connector in (small, large, plain):
+        connector.reset()
+    large.step(zeros(3))
+    with pytest.raises(ValueError, match="num_envs=2, but this batch has 3"):
+        large.restore(small.snapshot())
+    assert large.get_attr("t") == (1, 1, 1)
+    with pytest.raises(vecconn.UnsupportedError, match="compiled"):
+        plain.snapshot()
+    small.snapshot().save(path := tmp_path / "batch")
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(ValueError, match="damaged"):
+        vecconn.Snapshot.load(path)
