@@ -45,21 +45,23 @@ class Linker:
     def __init__(self) -> None:
         super_opcode.install()
         self._dispatchers: dict[Any, Any] = {}
-        self._pipeline = type("Pipeline", (_Pipeline,), {"linker": self})
 
-    def link(self, function: Any) -> Any:
-        if function not in self._dispatchers:
+    def link(self, function: Any, stored: bool = False) -> Any:
+        """If the caller only stores the result, an array display in `return` needs no array."""
+        if (function, stored) not in self._dispatchers:
             checked = not str(function.__module__).startswith(_TRUSTED)
-            jit = numba.njit(pipeline_class=self._pipeline, boundscheck=checked, **INLINED)
-            self._dispatchers[function] = jit(function)
-        return self._dispatchers[function]
+            pipeline = type("Pipeline", (_Pipeline,), {"linker": self, "stored": stored})
+            jit = numba.njit(pipeline_class=pipeline, boundscheck=checked, **INLINED)
+            self._dispatchers[function, stored] = jit(function)
+        return self._dispatchers[function, stored]
 
 
 class _Pipeline(compiler.CompilerBase):
     linker: Linker
+    stored: bool
 
     def define_pipelines(self) -> list[Any]:
-        self.state.linker = self.linker
+        self.state.linker, self.state.stored = self.linker, self.stored
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         passes.add_pass_after(_Rewrite, untyped_passes.InlineClosureLikes)
         passes.finalize()
@@ -107,6 +109,8 @@ class _Rewriter:
                         self.uses[variable.name].append(statement)
         self.facts: dict[str, Any] = {}
         self.first: Any = None
+        exits = [b for b in self.function.blocks.values() if isinstance(b.terminator, ir.Return)]
+        self.result_is_stored = state.stored and len(exits) == 1
 
     def run(self) -> None:
         blocks = self.function.blocks
@@ -151,9 +155,33 @@ class _Rewriter:
             return
         elif isinstance(statement, ir.SetItem) and self.checked:
             self.located(stores.check_index, statement.target, statement.index)
-            self.located(stores.set_item, statement.target, statement.index, statement.value)
+            apart = self.apart(self.origin(statement.target), statement.value)
+            self.located(stores.set_item, statement.target, statement.index, statement.value, apart)
             return
         self.body.append(statement)
+
+    def apart(self, target: str | None, value: Any) -> Any:
+        """A constant that says whether a value is sure not to overlap where it is stored."""
+        source = self.origin(value)
+        distinct = source != target and not {source, target} & {None, "fresh"}
+        return self.new(
+            ir.Const(distinct or (source == "fresh" and self.only_stored(value.name)), self.loc)
+        )
+
+    def origin(self, variable: Any) -> str | None:
+        """The memory that an array is a view of, where that is plain to see."""
+        value, *others = self.definitions[variable.name] or [None]
+        operation = None if others else getattr(value, "op", "copy" * isinstance(value, ir.Var))
+        if operation == "binop":
+            return "fresh"
+        if operation == "getattr":
+            fact = self.facts.get(value.value.name)
+            is_field = isinstance(fact, _Instance) and value.attr in fact.view.node.members
+            return value.attr if is_field or value.attr in ("observation", "info") else None
+        if operation in ("copy", "getitem"):
+            found = self.origin(value if operation == "copy" else value.value)
+            return None if found == "fresh" else found  # It has a name, so other views may exist.
+        return None
 
     def set_attribute(self, statement: Any) -> None:
         found = self.class_attribute(self.facts.get(statement.target.name), statement.attr)
@@ -161,7 +189,8 @@ class _Rewriter:
             self.new(self.call(self.linker.link(found.fset), statement.target, statement.value))
         else:
             name = self.new(ir.Const(statement.attr, self.loc))
-            self.located(stores.set_attribute, statement.target, name, statement.value)
+            apart = self.apart(statement.attr, statement.value)
+            self.located(stores.set_attribute, statement.target, name, statement.value, apart)
 
     def class_attribute(self, fact: Any, name: str) -> Any:
         if not isinstance(fact, _Instance) or name in fact.view.node.members:
@@ -258,6 +287,12 @@ class _Rewriter:
         elif not self.checked:
             return value
         elif value.op == "getitem":
+            table = _as_table(self.known(value.value))
+            if table is not None and value.index.name not in self.facts:
+                operands = value.value, value.index, self.new(ir.Global("table", table, self.loc))
+                return self.call(
+                    stores.look_up, *operands, self.new(ir.Const(self.where(), self.loc))
+                )
             self.located(stores.check_index, value.value, value.index)
         elif value.op in ("binop", "inplace_binop"):
             if (value.fn if value.op == "binop" else value.immutable_fn) in _DIVISIONS:
@@ -279,7 +314,9 @@ class _Rewriter:
         fact = self.facts.get(call.func.name)
         if isinstance(fact, _Bound):
             function = fact.function
-            linked = self.linker.link(function) if inspect.isfunction(function) else function
+            linked = function
+            if inspect.isfunction(function):
+                linked = self.linker.link(function, self.only_stored(name))
             call.func = self.new(ir.Global(function.__name__, linked, self.loc))
             call.args = [fact.variable, *call.args]
             return call
@@ -307,11 +344,16 @@ class _Rewriter:
         if len(self.uses[name]) != 1 or len(self.definitions[name]) != 1:
             return False
         use = self.uses[name][0]
-        if isinstance(use, ir.Assign) and getattr(use.value, "op", "") in (
-            "build_map",
-            "build_tuple",
-        ):
-            return self.only_stored(use.target.name)
+        if isinstance(use, ir.Assign):
+            passes_on = getattr(use.value, "op", "copy") in (
+                "copy",
+                "cast",
+                "build_map",
+                "build_tuple",
+            )
+            return passes_on and self.only_stored(use.target.name)
+        if isinstance(use, ir.Return):
+            return self.result_is_stored
         return isinstance(use, ir.SetItem | ir.SetAttr) and use.value.name == name
 
     def only_read(self, name: str) -> bool:
@@ -335,6 +377,17 @@ class _Rewriter:
             sliced = getattr(index, "op", "") == "call" and self.known(index.func) in (slice, None)
             return value.value.name == name and not sliced
         return value.op == "getiter" or (value.op == "binop" and value.fn is operator.contains)
+
+
+def _as_table(value: Any) -> np.ndarray | None:
+    """A constant sequence of like numbers, or of like tuples of them, as an array."""
+    items = _frozen(value) if type(value) in (list, tuple, dict) else None
+    if type(items) is not tuple or not items:
+        return None
+    rows = items if {type(item) for item in items} == {tuple} else [items]
+    kinds = {type(number) for row in rows for number in row}
+    regular = len(set(map(len, rows))) == 1 and kinds in ({int}, {float}, {bool})
+    return np.array(items) if regular and np.array(items).dtype.kind in "bif" else None
 
 
 def _is_namespace(value: Any) -> bool:

@@ -59,9 +59,9 @@ def _depth(kind: Any) -> int:
 
 
 class _Writer:
-    def __init__(self, context: Any, builder: Any, where: Any, broadcast: bool) -> None:
+    def __init__(self, context: Any, builder: Any, where: Any, apart: Any, broadcast: bool) -> None:
         self.context, self.builder, self.broadcast = context, builder, broadcast
-        self.where = where.literal_value
+        self.where, self.apart = where.literal_value, apart.literal_value
 
     def fail_if(self, condition: Any, kind: type, message: str) -> None:
         fail_if(self.context, self.builder, condition, kind, message + self.where)
@@ -130,7 +130,12 @@ class _Writer:
         context, builder = self.context, self.builder
         if isinstance(kind, types.List):
             self._write_copy(target, _listed, kind, value)
-        elif isinstance(kind, types.Array) and kind.dtype == target.dtype and kind.ndim:
+        elif (
+            isinstance(kind, types.Array)
+            and kind.dtype == target.dtype
+            and kind.ndim
+            and not self.apart
+        ):
             (low, high), (other_low, other_high) = (
                 self._extent(region)
                 for region in (target, _Region.of(context, builder, kind, value))
@@ -177,9 +182,7 @@ class _Writer:
             return
         array = views.as_array(context, builder, kind.plan, view, member)._getvalue()
         target = _Region.of(context, builder, views.array_type(member), array)
-        # Nothing that an env can read overlaps an output but the output itself.
-        separate = member.role != "state" and not isinstance(value_kind, types.List)
-        (self.write if separate else self.assign)(target, value_kind, value)
+        self.assign(target, value_kind, value)
 
     def assign_key(self, kind: View, view: Any, key: Any, value_kind: Any, value: Any) -> None:
         self.assign_member(kind, view, kind.member(key), value_kind, value)
@@ -231,7 +234,7 @@ def _check_member(kind: View, member: Column | Node, value: Any) -> None:
 
 
 @primitive
-def set_attribute(typing: Any, target: Any, name: Any, value: Any, where: Any) -> Any:
+def set_attribute(typing: Any, target: Any, name: Any, value: Any, apart: Any, where: Any) -> Any:
     if not isinstance(target, View):
         raise refusal(f"Attributes of {target} cannot be set.")
     if not isinstance(name, types.Literal):
@@ -244,10 +247,12 @@ def set_attribute(typing: Any, target: Any, name: Any, value: Any, where: Any) -
         )
     _check_member(target, target.member(key), value)
 
-    def body(context: Any, builder: Any, view: Any, _: Any, item: Any, __: Any) -> None:
-        _Writer(context, builder, where, False).assign_key(target, view, key, value, item)
+    def body(context: Any, builder: Any, view: Any, _: Any, item: Any, *__: Any) -> None:
+        _Writer(context, builder, where, apart, broadcast=False).assign_key(
+            target, view, key, value, item
+        )
 
-    return procedure(body, target, name, value, where)
+    return procedure(body, target, name, value, apart, where)
 
 
 def _is_basic(index: Any) -> bool:
@@ -256,16 +261,17 @@ def _is_basic(index: Any) -> bool:
 
 
 @primitive
-def set_item(typing: Any, target: Any, index: Any, value: Any, where: Any) -> Any:
+def set_item(typing: Any, target: Any, index: Any, value: Any, apart: Any, where: Any) -> Any:
+    """`apart` says that the value is known not to overlap the target."""
     if isinstance(target, View):
-        return set_attribute._defn(typing, target, index, value, where)
+        return set_attribute._defn(typing, target, index, value, apart, where)
     if isinstance(target, types.Array) and not target.mutable:
         raise refusal(
             "This array is read-only: it is an action, shared data or a constant. Copy it, or "
             "declare it with vecconn.array so that each env has its own."
         )
     if not (isinstance(target, types.Array) and _is_basic(index)):
-        return forward(typing, operator.setitem, (target, index, value), where)
+        return forward(typing, operator.setitem, (target, index, value), apart, where)
     index = types.unliteral(index)
     selected = resolve(typing, operator.getitem, (target, index))[1].return_type
     if (1 if isinstance(value, types.List) else _depth(value)) > getattr(selected, "ndim", 0):
@@ -273,8 +279,8 @@ def set_item(typing: Any, target: Any, index: Any, value: Any, where: Any) -> An
             "The value has more dimensions than the place it is stored in. Index it, as in `[0]`."
         )
 
-    def body(context: Any, builder: Any, array: Any, position: Any, item: Any, _: Any) -> None:
-        writer = _Writer(context, builder, where, True)
+    def body(context: Any, builder: Any, array: Any, position: Any, item: Any, *_: Any) -> None:
+        writer = _Writer(context, builder, where, apart, broadcast=True)
         if isinstance(selected, types.Array):
             part = call(context, builder, operator.getitem, (target, index), (array, position))[1]
             writer.assign(_Region.of(context, builder, selected, part), value, item)
@@ -285,7 +291,7 @@ def set_item(typing: Any, target: Any, index: Any, value: Any, where: Any) -> An
             region = region.at(builder, each)
         writer.write(region, value, item)
 
-    return procedure(body, target, index, value, where)
+    return procedure(body, target, index, value, apart, where)
 
 
 def _integer_indices(
@@ -305,20 +311,47 @@ def _integer_indices(
     return found
 
 
+def _check_bounds(
+    context: Any, builder: Any, kind: Any, array: Any, index_kind: Any, index: Any, where: Any
+) -> None:
+    shape = _Region.of(context, builder, kind, array).shape
+    for axis, value in _integer_indices(context, builder, kind, array, index_kind, index).items():
+        outside = builder.icmp_unsigned(">=", value, shape[axis])
+        message = f"An index is out of range for axis {axis}{where.literal_value}"
+        fail_if(context, builder, outside, IndexError, message)
+
+
 @primitive
 def check_index(typing: Any, target: Any, index: Any, where: Any) -> Any:
     """numba's own check, which stays on for fancy indices, does not name the line."""
 
     def body(context: Any, builder: Any, array: Any, position: Any, _: Any) -> None:
         if isinstance(target, types.Array) and _is_basic(index):
-            shape = _Region.of(context, builder, target, array).shape
-            found = _integer_indices(context, builder, target, array, index, position)
-            for axis, value in found.items():
-                outside = builder.icmp_unsigned(">=", value, shape[axis])
-                message = f"An index is out of range for axis {axis}{where.literal_value}"
-                fail_if(context, builder, outside, IndexError, message)
+            _check_bounds(context, builder, target, array, index, position, where)
 
     return procedure(body, target, index, where)
+
+
+@primitive
+def look_up(typing: Any, items: Any, index: Any, table: Any, where: Any) -> Any:
+    """`MOVES[action]` as a load from a table. numba would jump, and be mispredicted."""
+    if not isinstance(index, types.Integer):
+        return forward(typing, operator.getitem, (items, index), table, where)
+    result = types.unliteral(items[0])
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        _, position, array, _ = values
+        _check_bounds(context, builder, table, array, index, position, where)
+        (position,) = _integer_indices(context, builder, table, array, index, position).values()
+        entry = _Region.of(context, builder, table, array).at(builder, position)
+        if table.ndim == 1:
+            return context.unpack_value(builder, table.dtype, entry.data)
+        parts = [entry.at(builder, WORD(part)).data for part in range(len(result))]
+        return context.make_tuple(
+            builder, result, [context.unpack_value(builder, table.dtype, each) for each in parts]
+        )
+
+    return result(items, index, table, where), emit
 
 
 @primitive

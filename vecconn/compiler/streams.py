@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import (
     intrinsic,
     models,
@@ -44,19 +45,26 @@ def _word(builder: Any, stream: Any, index: int) -> Any:
     return builder.gep(builder.bitcast(stream, WORD.as_pointer()), [WORD(index)])
 
 
-def _advance(builder: Any, stream: Any) -> Any:
-    def wide(index: int) -> Any:
-        low, high = (
-            builder.zext(builder.load(_word(builder, stream, index + i)), _WIDE) for i in (0, 1)
-        )
-        return builder.or_(low, builder.shl(high, _WIDE(64)))
-
-    state = builder.add(builder.mul(wide(0), _WIDE(MULTIPLIER)), wide(2))
+def _advance(builder: Any, stream: Any, wanted: Any = cgutils.true_bit) -> Any:
+    """The next 64 bits. The stream moves on only if they are `wanted`."""
+    words = [builder.load(_word(builder, stream, index)) for index in range(4)]
+    state, increment = (
+        builder.or_(builder.zext(low, _WIDE), builder.shl(builder.zext(high, _WIDE), _WIDE(64)))
+        for low, high in (words[:2], words[2:])
+    )
+    state = builder.add(builder.mul(state, _WIDE(MULTIPLIER)), increment)
     low, high = builder.trunc(state, WORD), builder.trunc(builder.lshr(state, _WIDE(64)), WORD)
-    builder.store(low, _word(builder, stream, 0))
-    builder.store(high, _word(builder, stream, 1))
+    for index, word in enumerate((low, high)):
+        builder.store(_blend(builder, wanted, word, words[index]), _word(builder, stream, index))
     mixed = builder.xor(low, high)
     return llvm_function(builder, "llvm.fshr.i64", WORD, mixed, mixed, builder.lshr(high, WORD(58)))
+
+
+def _blend(builder: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    """A select that LLVM may not turn into a branch, which would be mispredicted half the time."""
+    value = builder.select(condition, chosen, other)
+    value.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return value
 
 
 @intrinsic
@@ -79,14 +87,12 @@ def _draw32(typing: Any, stream: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         place = _word(builder, values[0], 4)
-        spare, before = builder.load(place), builder.block
-        builder.store(WORD(0), place)
-        with builder.if_then(builder.icmp_unsigned("==", spare, WORD(0))):
-            drawn, drawing = _advance(builder, values[0]), builder.block
-            builder.store(builder.or_(builder.lshr(drawn, WORD(32)), WORD(HAS_SPARE)), place)
-        result = builder.phi(WORD)
-        result.add_incoming(spare, before)
-        result.add_incoming(drawn, drawing)
+        spare = builder.load(place)
+        empty = cgutils.is_null(builder, spare)
+        drawn = _advance(builder, values[0], empty)
+        kept = builder.or_(builder.lshr(drawn, WORD(32)), WORD(HAS_SPARE))
+        builder.store(_blend(builder, empty, kept, WORD(0)), place)
+        result = _blend(builder, empty, drawn, spare)
         return builder.trunc(result, ir.IntType(32))
 
     return types.uint32(stream), emit

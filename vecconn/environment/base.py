@@ -286,7 +286,7 @@ def _set_typed(env: Any, name: str, value: Any) -> None:
                 target[...] = convert(value, target.shape, field.dtype)
             except ValueError as error:
                 raise ValueError(f"The value for the array field `{name}` {error}.") from None
-    elif field is None or (type(value) is float and field.dtype == np.float64):
+    elif field is None:
         object.__setattr__(env, name, value)
     else:
         vars(env)[name] = field.coerce(value)

@@ -2,7 +2,6 @@
 
 import difflib
 import inspect
-import numbers
 import typing
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -11,6 +10,8 @@ import numpy as np
 
 _SCALARS: dict[Any, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
 _WORDS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_INT64, _EXACT = np.dtype(np.int64), {float: np.dtype(np.float64), bool: np.dtype(np.bool_)}
+_WHOLE, _REAL = (int, np.integer, np.bool_), (float, np.floating, int, np.integer, np.bool_)
 STATE = object()
 
 
@@ -26,17 +27,19 @@ class Scalar(NamedTuple):
 
     def coerce(self, value: Any) -> Any:
         """The value as the Python number that the annotation asks for."""
-        if self.dtype is None:
+        if self.dtype is None or _EXACT.get(type(value)) is self.dtype:
+            return value
+        if type(value) is int and self.dtype is _INT64 and value.bit_length() < 64:
             return value
         kind = self.dtype.kind
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value[()]
-        if isinstance(value, numbers.Integral | np.bool_):
+        if isinstance(value, _WHOLE):
             if kind == "b" and value in (0, 1):
                 return bool(value)
             if kind in "iu":
                 return self.dtype.type(int(value)).item()
-        if kind == "f" and isinstance(value, numbers.Real | np.bool_):
+        if kind == "f" and isinstance(value, _REAL):
             return self.dtype.type(value).item()
         raise TypeError(
             f"The field `{self.name}` holds {self.dtype} values, so it cannot take {value!r}. "

@@ -60,6 +60,13 @@ class Collector:
     def __init__(self, connector: ManualConnector, horizon: int) -> None:
         self._connector, self._rollout = connector, Rollout(connector, horizon)
         self._own = OwnTotals(connector)
+        self._work = {
+            name: (
+                np.arange(group.num_rows),
+                np.empty((distributions.SCRATCH_ROWS, group.num_rows), np.float32),
+            )
+            for name, group in connector.groups.items()
+        }
         self._masked = bool(info_masks(connector))
 
     def collect(self, policies: Policies, noise: dict[str, np.ndarray]) -> dict[str, Experience]:
@@ -75,9 +82,10 @@ class Collector:
                 columns = [leaf[step] for leaf in rollout.groups[name].leaves]
                 parameters = policy.network.parameters(policy.features.encode(columns))
                 masks[name].append(mask := policy.masks(columns, given.get(name)))
-                out = drawn[name][step], log_probs[name][step], np.empty_like(parameters)
-                distributions.sample(parameters, policy.counts, mask, noise[name][step], *out)
-                actions[name] = policy.to_actions(out[0])
+                rows, scratch = self._work[name]
+                draw = noise[name][step], drawn[name][step], log_probs[name][step]
+                distributions.sample(parameters, policy.counts, mask, rows, *draw, scratch)
+                actions[name] = policy.to_actions(draw[1])
             if not all(np.isfinite(each[step].sum()) for each in log_probs.values()):
                 self._explain(step)
             reports += self._own.read(rollout.step(actions if len(actions) > 1 else actions[name]))

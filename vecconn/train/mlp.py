@@ -10,10 +10,10 @@ import threadpoolctl
 from numba.extending import get_cython_function_address
 
 from vecconn.train import mlp_kernels as kernels
-from vecconn.train.distributions import STATISTICS
+from vecconn.train.distributions import SCRATCH_ROWS, STATISTICS
 from vecconn.train.mlp_kernels import PITCH, TILE
 
-_MOST_PIECES = 16
+_PIECE_ROWS, _MOST_PIECES = 2 * TILE, 16
 
 
 @cache
@@ -25,6 +25,12 @@ def _blas() -> tuple[int, threadpoolctl.ThreadpoolController]:
 def single_threaded_blas() -> Any:
     """A context for our own threads, which BLAS's would only get in the way of."""
     return _blas()[1].limit(limits=1)
+
+
+def _lines(count: int) -> np.ndarray:
+    """Rows of a tile, each starting on a cache line."""
+    block = np.empty(count * PITCH + 16, np.float32)
+    return block[-block.ctypes.data % 64 // 4 :][: count * PITCH].reshape(count, PITCH)
 
 
 class MLP:
@@ -69,9 +75,7 @@ class MLP:
 
     def _predict(self, net: int, outputs: int, features: np.ndarray) -> np.ndarray:
         out = np.empty((outputs, len(features)), np.float32)
-        kernels.predict(
-            self._model(), net, features, out, np.empty((self._height, PITCH), np.float32)
-        )
+        kernels.predict(self._model(), net, features, out, _lines(self._height))
         return out
 
     def parameters(self, features: np.ndarray) -> np.ndarray:
@@ -92,7 +96,7 @@ class MLP:
         threads: int,
     ) -> np.ndarray:
         """A gradient step on each `order[bounds[k]:bounds[k + 1]]`. Returns summed statistics."""
-        pieces = min(-(-int(np.diff(bounds).max()) // TILE), _MOST_PIECES)
+        pieces = min(-(-int(np.diff(bounds).max()) // _PIECE_ROWS), _MOST_PIECES)
         gradients = np.empty((pieces, len(self.weights)), np.float32)
         statistics = np.zeros((2 * pieces, 16))  # Wide, so that tasks share no cache line.
         words = np.zeros(32, np.int64)
@@ -100,7 +104,7 @@ class MLP:
 
         def work(leads: bool) -> bool:
             inputs = np.empty((TILE, features.shape[1]), np.float32)
-            space = inputs, *np.empty((2, self._height, PITCH), np.float32)
+            space = inputs, *map(_lines, (self._height, self._height, SCRATCH_ROWS))
             return kernels.optimize(
                 *(self._model(), features, batch, order, bounds, space, gradients, statistics),
                 *(self.moments, self.steps, rate, max_norm, words.ctypes.data, leads),

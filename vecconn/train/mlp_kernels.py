@@ -29,7 +29,8 @@ from vecconn.train.distributions import (
     value_gradient,
 )
 
-TILE = 256
+# Small enough for OpenBLAS to multiply 64 x 64 layers without packing them first.
+TILE = 128
 # Rows of activations are this long. A power of two would put them all in the same cache sets.
 PITCH = TILE + 16
 # BLAS's `sgemm`, weights, the layers of policy and value, and `spreads`.
@@ -54,7 +55,7 @@ _TANH_TOP, _TANH_BOTTOM = _lambert(12)
 
 @inlined
 def _tanh(x: Any) -> Any:
-    x = np.float32(-8) if x < -8 else np.float32(8) if x > 8 else x
+    x = np.float32(-8) if x < np.float32(-8) else np.float32(8) if x > np.float32(8) else x
     return x * polynomial(x * x, _TANH_TOP) / polynomial(x * x, _TANH_BOTTOM)
 
 
@@ -203,7 +204,7 @@ def _run_task(
     gradient: Any,
     statistics: Any,
 ) -> None:
-    inputs, activations, slopes = space
+    inputs, activations, slopes, scratch = space
     last = model[2][net, -1, 3]
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
@@ -213,7 +214,9 @@ def _run_task(
                 target[feature] = source[feature]
         _forward(model, net, inputs, len(tile), activations)
         if net == 0:
-            policy_gradient(activations[last:], tile, batch, scale, slopes[last:], statistics)
+            policy_gradient(
+                activations[last:], tile, batch, scale, slopes[last:], scratch, statistics
+            )
         else:
             value_gradient(activations[last:], tile, batch, scale, slopes[last:], statistics)
         _backward(model, net, inputs, len(tile), activations, slopes, gradient)
@@ -251,7 +254,7 @@ def _adam(
     BATCH,
     INDICES,
     INDICES,
-    types.UniTuple(MATRIX, 3),
+    types.UniTuple(MATRIX, 4),
     MATRIX,
     float64[:, ::1],
     MATRIX,

@@ -8,7 +8,7 @@ import numpy as np
 from vecconn.core import archive
 from vecconn.core.spaces import assemble
 from vecconn.core.system import require
-from vecconn.train.distributions import STATISTICS, loss_gradient
+from vecconn.train.distributions import SCRATCH_ROWS, STATISTICS, loss_gradient
 from vecconn.train.features import Features
 from vecconn.train.mlp_kernels import BETAS, EPSILON
 
@@ -89,7 +89,8 @@ class TorchNetwork:
                 outputs = torch.cat([parameters.T, values[None]]).float()
                 numbers = np.ascontiguousarray(outputs.detach().cpu().numpy())
                 gradient = np.empty_like(numbers)
-                loss_gradient(numbers, order[start:stop], batch, gradient, statistics)
+                scratch = np.empty((SCRATCH_ROWS, stop - start), np.float32)
+                loss_gradient(numbers, order[start:stop], batch, gradient, scratch, statistics)
                 self._adam.zero_grad()
                 outputs.backward(torch.from_numpy(gradient).to(self._device))
                 if not torch.nn.utils.clip_grad_norm_(self._trained, max_norm).isfinite():

@@ -1,0 +1,79 @@
+"""Actions, and the peers that several benchmarks share."""
+
+from functools import partial
+
+import gymnasium
+import pytest
+from gymnasium.vector.utils import batch_space, iterate
+
+
+def draw_actions(single_space, size):
+    """Enough batches that no env repeats a short cycle, which would flatter branch prediction."""
+    space = batch_space(single_space, size)
+    space.seed(0)
+    return [space.sample() for _ in range(max(16, min(512, 2**22 // size)))]
+
+
+def time_vector_env(race, envs):
+    race.keep(envs).reset(seed=0)
+    race.steps(envs.step, draw_actions(envs.single_action_space, envs.num_envs), envs.num_envs)
+
+
+def time_connector(race, connector):
+    race.keep(connector).reset(seed=0)
+    group = connector.training_definition.group
+    race.steps(connector.step, draw_actions(group.action_space, group.num_rows), group.num_rows)
+
+
+def time_bare_loop(race, factory, size):
+    """What a vector env cannot beat on one core: no batching at all."""
+    envs = [race.keep(factory()) for _ in range(size)]
+    for seed, env in enumerate(envs):
+        env.reset(seed=seed)
+    space = batch_space(envs[0].action_space, size)
+    finished = set()
+
+    def step(actions):
+        for env, action in zip(envs, iterate(space, actions)):  # noqa: B905
+            if env in finished:  # As under next-step, so that both sides do the same work.
+                finished.remove(env)
+                env.reset()
+            else:
+                _, _, terminated, truncated, _ = env.step(action)
+                if terminated or truncated:
+                    finished.add(env)
+
+    race.steps(step, draw_actions(envs[0].action_space, size), size)
+
+
+def factory_of(env):
+    import examples
+
+    if env.startswith("ALE/"):
+        pytest.importorskip("ale_py")
+    if env.startswith("MiniGrid"):
+        pytest.importorskip("minigrid")
+    if env.startswith("Hopper"):
+        pytest.importorskip("mujoco")
+    return getattr(examples, env, None) or partial(gymnasium.make, env)
+
+
+def time_envpool(race, env, size, threads):
+    envpool = pytest.importorskip("envpool")
+    name = {"Taxi-v4": "Taxi-v3", "CliffWalking-v1": "CliffWalking-v0"}.get(env, env)
+    name = name if name in envpool.list_all_envs() else env.removeprefix("ALE/")
+    if name not in envpool.list_all_envs():
+        pytest.skip(f"EnvPool has no {env}")
+    # Gymnasium's raw Atari frames, in place of EnvPool's preprocessed ones.
+    raw = {
+        "stack_num": 1,
+        "gray_scale": False,
+        "img_height": 210,
+        "img_width": 160,
+        "repeat_action_probability": 0.25,
+    }
+    envs = envpool.make_gymnasium(
+        name, num_envs=size, num_threads=threads, **(raw if "ALE/" in env else {})
+    )
+    race.keep(envs).reset()
+    race.steps(envs.step, draw_actions(envs.action_space, size), size)

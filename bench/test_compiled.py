@@ -1,0 +1,105 @@
+"""Compiled envs. One thread, unless the name says otherwise."""
+
+import time
+
+import examples
+import gymnasium
+import pytest
+from contenders import draw_actions, time_connector, time_envpool, time_vector_env
+
+import vecconn
+
+TWINS = [
+    "CartPole-v1",
+    "Pendulum-v1",
+    "Acrobot-v1",
+    "MountainCar-v0",
+    "MountainCarContinuous-v0",
+    "FrozenLake-v1",
+    "FrozenLake8x8-v1",
+    "CliffWalking-v1",
+    "Taxi-v4",
+    "Blackjack-v1",
+]
+
+
+@pytest.mark.cases(
+    [("CartPole-v1", size) for size in (8, 64, 1024, 16_384)],
+    ["vecconn connector", "vecconn make_vec", "Gymnasium"],
+)
+def test_against_gymnasium(race, env, size, contender):
+    if contender == "vecconn connector":
+        time_connector(race, vecconn.make_connector(env, size, num_workers=1))
+    else:
+        time_vector_env(
+            race, (gymnasium if contender == "Gymnasium" else vecconn).make_vec(env, size)
+        )
+
+
+@pytest.mark.cases(
+    [("CartPole-v1", size) for size in (8192, 100_000, 262_144, 1_000_000)],
+    ["vecconn 2 threads", "1 thread"],
+)
+def test_scaling(race, env, size, contender):
+    vecconn.make_connector(env).close()  # Loads the kernel.
+    connector = vecconn.make_connector(env, size, num_workers=2 if "2" in contender else 1)
+    start = time.perf_counter()
+    connector.reset(seed=0)
+    seconds = time.perf_counter() - start
+    time_connector(race, connector)
+    allocated = sum(column.nbytes for column in connector.backend.columns.values())
+    race.note(f"({allocated / size:.0f} B an env, seeded in {seconds:.2f} s)")
+
+
+def time_gymnax(race, env, size, scanned):
+    jax, gymnax = pytest.importorskip("jax"), pytest.importorskip("gymnax")
+    if env not in gymnax.registered_envs:
+        pytest.skip(f"gymnax has no {env}")
+    single, parameters = gymnax.make(env)
+    actions = jax.numpy.array(draw_actions(gymnasium.make(env).action_space, size)[:128])
+
+    def step(carry, batch):
+        key, now = jax.random.split(carry[0])
+        results = jax.vmap(single.step, (0, 0, 0, None))(
+            jax.random.split(now, size), carry[1], batch, parameters
+        )
+        return (key, results[1]), (results[0], *results[2:-1])
+
+    key = jax.random.key(0)
+    carry = [(key, jax.vmap(single.reset, (0, None))(jax.random.split(key, size), parameters)[1])]
+    run = (
+        jax.jit(lambda carry, batches: jax.lax.scan(step, carry, batches))
+        if scanned
+        else jax.jit(step)
+    )
+    inputs = [actions] if scanned else list(actions)
+
+    def play():
+        for each in inputs:
+            carry[0], results = run(carry[0], each)
+        jax.block_until_ready(results)
+
+    play()
+    race.call(play, len(actions) * size)
+
+
+@pytest.mark.cases(
+    [(env, 1024) for env in TWINS],
+    ["vecconn", "EnvPool 1 thread", "EnvPool 2 threads", "gymnax per call", "gymnax scan"],
+)
+def test_twins(race, env, size, contender):
+    if contender == "vecconn":
+        time_connector(race, vecconn.make_connector(env, size))
+    elif contender.startswith("EnvPool"):
+        time_envpool(race, env, size, int(contender.split()[1]))
+    else:
+        time_gymnax(race, env, size, contender.endswith("scan"))
+
+
+@pytest.mark.cases(
+    [(env, 1024) for env in ("Drone", "Maze", "Trading", "vecconn/Snake-v0", "vecconn/Tag-v0")],
+    ["vecconn compiled", "plain Python"],
+)
+def test_own_envs(race, env, size, contender):
+    mode = "compiled" if "compiled" in contender else "sync"
+    time_connector(race, vecconn.make_connector(getattr(examples, env, env), size, mode))
