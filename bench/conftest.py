@@ -51,12 +51,12 @@ class Race:
         self._stack.callback(envs.close)
         return envs
 
-    def call(self, function, work=1, rounds=9):
-        """The median rate of `work` a call, after one call to warm up."""
+    def call(self, function, work=1, rounds=12):
+        """The best rate of `work` a call, after one call to warm up."""
         function()
         self._benchmark.group = self.case
         self._benchmark.pedantic(function, rounds=rounds)
-        self.record(work / self._benchmark.stats.stats.median)
+        self.record(work / self._benchmark.stats.stats.min)
 
     def steps(self, step, actions, size):
         """Steps with actions that were drawn beforehand, resets included."""

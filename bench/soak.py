@@ -70,7 +70,7 @@ def soak(steps, size, context):
         )
         clock = (clock + 1) * active
         done = clock == 5 + ids
-        assert (state.next_observations.T == [ids, clock, actions * active]).all(), step
+        assert ([ids, clock, actions * active] == state.next_observations.T).all(), step
         assert (state.active == active).all() & (state.terminated == done).all(), step
         assert (state.rewards == actions * active).all() & (state.episode_lengths == clock)[
             done

@@ -19,7 +19,7 @@ from gymnasium import error, spaces
 from toys import Fragile, GymCounter, Scripted, zeros
 
 import vecconn
-from vecconn.backends.workers import processes
+from vecconn.backends.workers import process_worker
 
 every_context = pytest.mark.parametrize("context", multiprocessing.get_all_start_methods())
 
@@ -251,7 +251,7 @@ def test_the_usual_step_pickles_nothing_and_idle_workers_sleep(closing, monkeypa
     envs.reset()
     envs.step(np.zeros((4, 2)))
     with monkeypatch.context() as patch:
-        patch.setattr(processes.ProcessWorker, "_transfer", None)
+        patch.setattr(process_worker.ProcessWorker, "_transfer", None)
         assert envs.step(np.zeros((4, 2)))[4]["pose"].shape == (4, 4)
     worker = psutil.Process(envs.processes[0].pid)
     time.sleep(0.1)

@@ -62,7 +62,7 @@ def check_env(cls: Any, steps: int = 300, seed: int = 0, **options: Any) -> Chec
     kind = target.source if target.native else target.compiled_class
     if kind is None:
         raise TypeError(f"{cls!r} is no vecconn environment. Gymnasium has its own check_env.")
-    keywords = target.keywords | {
+    keywords: dict[str, Any] = target.keywords | {
         "autoreset_mode": "NextStep",
         "max_episode_steps": target.time_limit,
     }
@@ -106,9 +106,8 @@ def check_env(cls: Any, steps: int = 300, seed: int = 0, **options: Any) -> Chec
                     f"differs between plain Python and compiled code, at {when}. Look for integer overflow, or state that is not a declared field",
                 )
             episodes += len(plain.training_state.completed_ids)
-        obstacle = (
-            compiled[0].backend.runner.obstacle if compiled else "the class lacks @vecconn.compiled"
-        )  # type: ignore[attr-defined]
+        backend: Any = compiled and compiled[0].backend
+        obstacle = backend.runner.obstacle if backend else "the class lacks @vecconn.compiled"
     return CheckReport(kind.__name__, steps * _ENVS, episodes, not obstacle, obstacle)
 
 

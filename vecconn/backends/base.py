@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,11 @@ class Backend(abc.ABC):
     strict = False
     has_infos = True
     _finished: Sequence[int] = ()
+
+    @cached_property
+    def everyone(self) -> np.ndarray:
+        """All env ids."""
+        return np.arange(self.definition.num_envs)
 
     @abc.abstractmethod
     def step(self, actions: Any) -> None:

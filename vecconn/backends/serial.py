@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +14,8 @@ from vecconn.core.definition import Agents, TrainingDefinition
 from vecconn.core.seeding import Seeds
 from vecconn.core.spaces import assembler, children
 from vecconn.core.table import EpisodeTable
-from vecconn.environment.adapters import (
-    Adapter,
-    GymnasiumAdapter,
-    GymnasiumColumns,
-    adapt,
-    environment_types,
-)
+from vecconn.environment.adapters import Adapter, adapt, environment_types
+from vecconn.environment.adapters.for_gymnasium import GymnasiumAdapter, GymnasiumColumns
 
 
 class Description(NamedTuple):
@@ -44,9 +40,9 @@ def build_adapters(sources: Iterable[Any], first_id: int = 0) -> list[Adapter]:
                 env = source
                 if callable(source) and not isinstance(source, environment_types()):
                     env = source()
-                    if isinstance(env, environment_types()):
-                        built.callback(env.close)
                 adapters.append(adapt(env))
+                if env is not source:
+                    built.callback(env.close)
             except Exception as error:
                 error.add_note(f"Raised while building env {env_id}.")
                 raise
@@ -98,7 +94,6 @@ class SerialBackend(Backend):
         for index, adapter in enumerate(adapters):
             adapter.bind(self.buffers, index, first_id + index)
         self._table = EpisodeTable(self.buffers, None if time_limit == -1 else time_limit)
-        self._everyone = np.arange(len(adapters))
         self._columns = None
         plain = [adapter for adapter in adapters if isinstance(adapter, GymnasiumAdapter)]
         if len(plain) == len(adapters) > 1:
@@ -111,7 +106,7 @@ class SerialBackend(Backend):
         return [adapter.env for adapter in self.adapters]
 
     def step(self, actions: Any) -> None:
-        self.play(self.checked_columns(actions, self._everyone), None)
+        self.play(self.checked_columns(actions, self.everyone), None)
 
     def play(self, columns: list[Any], env_ids: list[int] | None) -> None:
         actions = self._split(columns)
@@ -172,16 +167,18 @@ class SerialBackend(Backend):
     def each(
         self, operation: str, env_ids: np.ndarray, *common: Any, values: Any = None
     ) -> list[Any]:
-        results = []
+        results: list[Any] = []
         adapters = self.adapters
+        if env_ids is not self.everyone:
+            adapters = [adapters[env] for env in env_ids.tolist()]
         try:
-            for index, env in enumerate(env_ids.tolist()):
-                method = getattr(adapters[env], operation)
-                results.append(
-                    method(*common) if values is None else method(*common, values[index])
-                )
+            if values is None:
+                results.extend(map(methodcaller(operation, *common), adapters))
+            else:
+                for adapter, value in zip(adapters, values):  # noqa: B905
+                    results.append(getattr(adapter, operation)(*common, value))
         except Exception as error:
-            error.add_note(f"Raised in env {adapters[env].env_id}.")
+            error.add_note(f"Raised in env {adapters[len(results)].env_id}.")
             raise
         return results
 

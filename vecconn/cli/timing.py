@@ -20,7 +20,7 @@ _ROUNDS = 5
 _PYTHON_ENVS = 64
 
 
-def _rate(step: Callable[[Any], Any], actions: list[Any], size: int, seconds: float) -> float:
+def _rate(seconds: float, step: Callable[[Any], Any], actions: list[Any], size: int) -> float:
     start = time.perf_counter()
     for count, batch in enumerate(itertools.cycle(actions), 1):
         step(batch)
@@ -72,7 +72,7 @@ def bench(
             timed[name] = envs.step, actions, group.num_rows if envs is ours else envs.num_envs
         # In turn, so that a busy moment hits all alike. The first round warms up.
         rounds = [
-            {name: _rate(*each, seconds / _ROUNDS) for name, each in timed.items()}
+            {name: _rate(seconds / _ROUNDS, *each) for name, each in timed.items()}
             for _ in range(_ROUNDS + 1)
         ]
     rates = {name: statistics.median(each[name] for each in rounds[1:]) for name in timed}

@@ -6,6 +6,7 @@ and a file may have changed since it was imported.
 
 import dis
 import enum
+import functools
 import hashlib
 import types
 import uuid
@@ -126,10 +127,19 @@ class Fingerprint:
                 self._add_code(constant, namespace)
             else:
                 self._add(constant)
-        for instruction in dis.get_instructions(code):
-            if instruction.opname == "LOAD_GLOBAL":
-                self._add(namespace.get(instruction.argval, "builtin"))
-            elif instruction.opname.endswith(("_ATTR", "LOAD_METHOD")):
-                self.names.add(instruction.argval)
-                if instruction.opname == "STORE_ATTR":
-                    self.stored.add(instruction.argval)
+        globals_read, attributes, stored = _names_in(code)
+        self.names |= attributes
+        self.stored |= stored
+        for name in globals_read:
+            self._add(namespace.get(name, "builtin"))
+
+
+@functools.lru_cache(4096)
+def _names_in(code: types.CodeType) -> tuple[list[str], set[str], set[str]]:
+    """The globals that code reads, the attributes that it uses, and those that it assigns to."""
+    instructions = list(dis.get_instructions(code))
+
+    def names(*endings: str) -> set[str]:
+        return {each.argval for each in instructions if each.opname.endswith(endings)}
+
+    return sorted(names("LOAD_GLOBAL")), names("_ATTR", "LOAD_METHOD"), names("STORE_ATTR")

@@ -30,8 +30,8 @@ from vecconn.compiler.control import (
     threads_offset,
 )
 from vecconn.compiler.emit import inlined
+from vecconn.compiler.linker import Linker
 from vecconn.compiler.plan import Plan
-from vecconn.compiler.rewrite import Linker
 
 # A helper thread looks for work this many times, about 0.1 ms, before it goes back to sleep.
 _PATIENCE = 300_000

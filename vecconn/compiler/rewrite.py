@@ -10,18 +10,14 @@ import inspect
 import math
 import operator
 import random
-import re
-import types as python
 from typing import Any
 
-import numba
 import numpy as np
-from numba.core import compiler, ir, ir_utils, untyped_passes
-from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core import ir, ir_utils
 
-from vecconn.compiler import stores, super_opcode
-from vecconn.compiler.emit import INLINED
-from vecconn.compiler.errors import CompileError, explain, place
+from vecconn.compiler import stores
+from vecconn.compiler.constants import as_table, frozen, is_namespace, numba_knows
+from vecconn.compiler.errors import CompileError, place
 from vecconn.compiler.fingerprint import is_library, python_function
 from vecconn.compiler.substitutes import SUBSTITUTES
 from vecconn.compiler.views import View
@@ -29,72 +25,13 @@ from vecconn.compiler.views import View
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _TO_INTEGER = (int, round, math.floor, math.ceil, math.trunc, np.int64, np.int32)
 _COMPARISONS = (operator.eq, operator.ne, operator.is_, operator.is_not, operator.contains)
-_LONGEST_TUPLE = 32
-_LINES = re.compile(r'\0"?,? (?:line |\()(\d+)')
-# Our own functions index within bounds by construction.
-_TRUSTED = ("vecconn.core.", "vecconn.compiler.")
 
 _Known = collections.namedtuple("_Known", "value")
 _Instance = collections.namedtuple("_Instance", "view variable after", defaults=[None])
 _Bound = collections.namedtuple("_Bound", "function variable")
 
 
-class Linker:
-    """Gives each function of one build its dispatcher. A new build sees edited globals."""
-
-    def __init__(self) -> None:
-        super_opcode.install()
-        self._dispatchers: dict[Any, Any] = {}
-
-    def link(self, function: Any, stored: bool = False) -> Any:
-        """If the caller only stores the result, an array display in `return` needs no array."""
-        if (function, stored) not in self._dispatchers:
-            checked = not str(function.__module__).startswith(_TRUSTED)
-            pipeline = type("Pipeline", (_Pipeline,), {"linker": self, "stored": stored})
-            jit = numba.njit(pipeline_class=pipeline, boundscheck=checked, **INLINED)
-            self._dispatchers[function, stored] = jit(function)
-        return self._dispatchers[function, stored]
-
-
-class _Pipeline(compiler.CompilerBase):
-    linker: Linker
-    stored: bool
-
-    def define_pipelines(self) -> list[Any]:
-        self.state.linker, self.state.stored = self.linker, self.stored
-        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.add_pass_after(_Rewrite, untyped_passes.InlineClosureLikes)
-        passes.finalize()
-        return [passes]
-
-    def compile_extra(self, function: Any) -> Any:
-        try:
-            return super().compile_extra(function)
-        except CompileError:
-            raise
-        except Exception as error:
-            # Not a numba error, so the callers' compilations let it through unwrapped.
-            code, at = function.__code__, getattr(error, "loc", None)
-            line = at.line if getattr(at, "filename", None) == code.co_filename else None
-            report = str(error)
-            lines = [int(n) for n in _LINES.findall(report.replace(code.co_filename, "\0"))]
-            line = line or next(iter(lines), code.co_firstlineno)
-            raise explain(report, place(code.co_filename, line)) from None
-
-
-@register_pass(mutates_CFG=False, analysis_only=False)
-class _Rewrite(FunctionPass):
-    _name = "vecconn_rewrite"
-
-    def __init__(self) -> None:
-        FunctionPass.__init__(self)
-
-    def run_pass(self, state: Any) -> bool:
-        _Rewriter(state).run()
-        return True
-
-
-class _Rewriter:
+class Rewriter:
     def __init__(self, state: Any) -> None:
         self.function, self.arguments, self.linker = state.func_ir, state.args, state.linker
         self.checked = bool(state.flags.boundscheck)
@@ -109,6 +46,7 @@ class _Rewriter:
                         self.uses[variable.name].append(statement)
         self.facts: dict[str, Any] = {}
         self.first: Any = None
+        self.body: list[Any] = []
         exits = [b for b in self.function.blocks.values() if isinstance(b.terminator, ir.Return)]
         self.result_is_stored = state.stored and len(exits) == 1
 
@@ -246,7 +184,7 @@ class _Rewriter:
                     f"`{fact.value.__name__}.{name}` is one stream for the whole process, which no "
                     f"env's seed controls.{self.where()}\nDraw from `self.np_random`."
                 )
-            if _is_namespace(fact.value) and hasattr(fact.value, name):
+            if is_namespace(fact.value) and hasattr(fact.value, name):
                 return _Known(getattr(fact.value, name))
             return None
         if not isinstance(fact, _Instance) or name in fact.view.node.members:
@@ -269,16 +207,16 @@ class _Rewriter:
     def constant(self, value: Any, single: bool) -> Any:
         if function := python_function(value):
             value = self.linker.link(function)
-        elif value is super or (_is_namespace(value) and single and not _numba_knows(value)):
+        elif value is super or (is_namespace(value) and single and not numba_knows(value)):
             value = None  # Only its attributes are used, and those are resolved here.
-        value = _frozen(value)
+        value = frozen(value)
         if value is None or type(value) in (bool, int, float, str):
             return ir.Const(value, self.loc)
         return ir.Global(getattr(value, "__name__", type(value).__name__), value, self.loc)
 
     def expression(self, value: Any, name: str) -> Any:
         if value.op == "getattr":
-            fact = self.facts.get(value.value.name)
+            fact: Any = self.facts.get(value.value.name)
             found = self.class_attribute(fact, value.attr)
             if isinstance(found, property):
                 return self.call(self.linker.link(found.fget), fact.variable)
@@ -287,7 +225,7 @@ class _Rewriter:
         elif not self.checked:
             return value
         elif value.op == "getitem":
-            table = _as_table(self.known(value.value))
+            table = as_table(self.known(value.value))
             if table is not None and value.index.name not in self.facts:
                 operands = value.value, value.index, self.new(ir.Global("table", table, self.loc))
                 return self.call(
@@ -377,49 +315,3 @@ class _Rewriter:
             sliced = getattr(index, "op", "") == "call" and self.known(index.func) in (slice, None)
             return value.value.name == name and not sliced
         return value.op == "getiter" or (value.op == "binop" and value.fn is operator.contains)
-
-
-def _as_table(value: Any) -> np.ndarray | None:
-    """A constant sequence of like numbers, or of like tuples of them, as an array."""
-    items = _frozen(value) if type(value) in (list, tuple, dict) else None
-    if type(items) is not tuple or not items:
-        return None
-    rows = items if {type(item) for item in items} == {tuple} else [items]
-    kinds = {type(number) for row in rows for number in row}
-    regular = len(set(map(len, rows))) == 1 and kinds in ({int}, {float}, {bool})
-    return np.array(items) if regular and np.array(items).dtype.kind in "bif" else None
-
-
-def _is_namespace(value: Any) -> bool:
-    """Whether a constant is there for its attributes: a module, a class, a settings object."""
-    if isinstance(value, python.ModuleType | type | enum.Enum):
-        return True
-    data = (np.ndarray, np.generic, np.dtype, tuple, list, dict, set, frozenset, range, slice)
-    return not (
-        callable(value)
-        or isinstance(value, (*data, int, float, complex, str, type(None), type(...)))
-    )
-
-
-def _numba_knows(value: Any) -> bool:
-    if isinstance(value, type):
-        return is_library(value) or issubclass(value, BaseException | tuple | enum.Enum)
-    return isinstance(value, enum.Enum | python.ModuleType)
-
-
-def _frozen(value: Any) -> Any:
-    """A constant list, set or dict in a form that numba can hold."""
-    if isinstance(value, enum.IntEnum):
-        return int(value)
-    if isinstance(value, dict):
-        if set(value) != set(range(len(value))):
-            return None  # Constant keys are resolved by the rewriter.
-        value = [value[key] for key in range(len(value))]
-    if type(value) is tuple:
-        return tuple(map(_frozen, value))
-    if not isinstance(value, list | set | frozenset):
-        return value
-    items = tuple(map(_frozen, value))
-    if {type(item) for item in items} == {int, float}:
-        items = tuple(map(float, items))
-    return np.array(items) if len(items) > _LONGEST_TUPLE else items

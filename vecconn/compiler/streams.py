@@ -242,7 +242,7 @@ def _integers(
 
 
 @inlined
-def _swap_partner(stream: Any, top: int) -> int:
+def _swap_partner(stream: Any, top: int) -> Any:
     return np.int64(random_methods.random_interval(stream, top))
 
 

@@ -133,7 +133,8 @@ def as_array(context: Any, builder: Any, plan: Plan, view: Any, column: Column) 
         sizes = address(builder, plan, view, plan.columns[f"{column.name}.shape"])
         sizes = builder.bitcast(sizes, WORD.as_pointer())
         shape = [builder.load(builder.gep(sizes, [WORD(axis)])) for axis in range(len(shape))]
-    strides, stride = [], WORD(column.dtype.itemsize)
+    strides: list[Any] = []
+    stride = WORD(column.dtype.itemsize)
     for size in reversed(shape):
         strides.insert(0, stride)
         stride = builder.mul(stride, size)

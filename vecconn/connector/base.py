@@ -80,7 +80,7 @@ class Connector(abc.ABC):
         self._status = ConnectorStatus.NOT_STARTED
         self._released = False
         self._can_step = False
-        self._everyone = np.arange(self.num_envs)
+        self._everyone = environments.everyone
         try:
             self.autoreset_mode = mode
             self.initialize(self.training_definition)
@@ -211,7 +211,7 @@ class Connector(abc.ABC):
             if self.is_running and isinstance(update.request, TrainingReset):
                 self.handle_reset(update.request)
             elif self.is_running and update.request is not None:
-                self.handle_step(update.request)  # type: ignore[arg-type]
+                self.handle_step(update.request)
         return self.training_state, self.initial_state
 
     def handle_step(self, step: TrainingStep) -> TrainingState:
@@ -290,15 +290,16 @@ class Connector(abc.ABC):
     def _env_ids(self, env_ids: Any, unique: bool = False) -> np.ndarray:
         if env_ids is None:
             return self._everyone
-        given = np.atleast_1d(env_ids if np.ndim(env_ids) or np.isscalar(env_ids) else [*env_ids])
+        listed = hasattr(env_ids, "__array__") or np.isscalar(env_ids)
+        given = np.array(env_ids if listed else [*env_ids], ndmin=1)
         if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
             raise TypeError(
                 f"Env ids must be integers, got {env_ids!r}. For a mask, use np.flatnonzero(mask)."
             )
-        ids = given.astype(np.int64)
-        if ids.size and not 0 <= ids.min() <= ids.max() < self.num_envs:
+        ids, distinct = given.astype(np.int64), set(given.tolist())
+        if distinct and not 0 <= min(distinct) <= max(distinct) < self.num_envs:
             raise IndexError(f"Env ids must be from 0 to {self.num_envs - 1}, got {ids}.")
-        if unique and len(set(ids.tolist())) < len(ids):
+        if unique and len(distinct) < len(ids):
             raise ValueError(f"Name each env once, got {ids}.")
         return ids
 

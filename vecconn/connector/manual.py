@@ -140,7 +140,11 @@ class ManualConnector(Connector):
     def _each(self, operation: str, indices: Any, *common: Any, values: Any = None) -> list[Any]:
         self._check_idle()
         env_ids = self._env_ids(indices)
-        return self._guarded(lambda: self.backend.each(operation, env_ids, *common, values=values))
+        try:
+            return self.backend.each(operation, env_ids, *common, values=values)
+        except BaseException:
+            self._note_failure()
+            raise
 
     def call(self, name: str, /, *args: Any, indices: Any = None, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each env, or of those in `indices`. Anything else is just read."""

@@ -85,6 +85,9 @@ class TrainingState:
         )
 
 
+_computed: Any = property
+
+
 class LiveState(TrainingState):
     """Views of one frame. What needs computing is computed when it is read."""
 
@@ -95,32 +98,22 @@ class LiveState(TrainingState):
         for name in RESULTS:
             setattr(self, name, backend.buffers.columns[name])
 
-    def __getattr__(self, name: str) -> Any:
-        match name:
-            case "done_rows":
-                return self._backend.buffers.done.nonzero()[0]
-            case "completed_ids":
-                return self._backend.buffers.completed.nonzero()[0]
-            case "infos":
-                return self._backend.infos()
-            case "final_infos":
-                return self._backend.final_infos()
-            case "env_ids":
-                return np.arange(self._backend.definition.num_envs)
-            case "restarted_ids":
-                return self._backend.restarted_ids
-            case "groups":
-                groups = self._backend.definition.groups
-                if len(groups) == 1:
-                    return dict.fromkeys(groups, self)
-                return {
-                    name: gather(self._backend, self._frame, self.env_ids, group)
-                    for name, group in groups.items()
-                }
-        raise AttributeError(f"TrainingState has no field {name!r}.")
+    done_rows = _computed(lambda self: self._backend.buffers.done.nonzero()[0])
+    completed_ids = _computed(lambda self: self._backend.buffers.completed.nonzero()[0])
+    infos = _computed(lambda self: self._backend.infos())
+    final_infos = _computed(lambda self: self._backend.final_infos())
+    env_ids = _computed(lambda self: np.arange(self._backend.definition.num_envs))
+    restarted_ids = _computed(lambda self: self._backend.restarted_ids)
 
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *TrainingState.__annotations__]
+    @_computed
+    def groups(self) -> Mapping[str, TrainingState]:
+        groups = self._backend.definition.groups
+        if len(groups) == 1:
+            return dict.fromkeys(groups, self)
+        return {
+            name: gather(self._backend, self._frame, self.env_ids, group)
+            for name, group in groups.items()
+        }
 
     def __reduce__(self) -> Any:
         return TrainingState, (), vars(self.copy())
@@ -179,6 +172,8 @@ class InitialState:
         if self._named is not None:
             return self._named
         buffers = self._backend.buffers
+        if self._backend.mode == episodes.SAME_STEP and not len(self._backend.restarted_ids):
+            return buffers.completed.nonzero()[0]
         stepped = by_env(buffers.active, len(buffers.playing)).any(axis=1)
         at_once = buffers.completed & (self._backend.mode == episodes.SAME_STEP)
         return np.flatnonzero(at_once | (buffers.playing & ~stepped))

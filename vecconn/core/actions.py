@@ -11,6 +11,9 @@ from vecconn.core.spaces import OBJECT, Leaf, pick
 
 def action_columns(definition: TrainingDefinition, actions: Any, num_envs: int) -> list[Any]:
     """One sequence per leaf, group after group, each with an entry per row, values untouched."""
+    usual = type(actions) is np.ndarray and definition.flat_actions and actions.ndim
+    if usual and len(actions) == num_envs * definition.num_agents:
+        return [actions]
     groups = definition.groups
     if len(groups) > 1 and not (isinstance(actions, Mapping) and set(actions) == set(groups)):
         raise ValueError(f"Give the actions as a dict with the keys {list(groups)}, one a group.")
@@ -63,6 +66,9 @@ def strict_columns(
                 strict.append(column)
                 continue
             given = numeric_column(leaf, column)
+            if _plainly_valid(leaf, given):
+                strict.append(given)
+                continue
             cast, invalid = _cast(leaf, given)
             if invalid.any():
                 rows = definition.rows_of(env_ids, group)
@@ -92,6 +98,14 @@ def numeric_column(leaf: Leaf, column: Any) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{leaf.label('actions')} holds {array.dtype} values. Give numbers.")
     return array
+
+
+def _plainly_valid(leaf: Leaf, given: np.ndarray) -> bool:
+    """A quick test for a small batch of Discrete actions, where NumPy's calls are all overhead."""
+    if given.ndim > 1 or not 0 < len(given) <= 128 or given.dtype != leaf.dtype:
+        return False
+    values, bounds = given.tolist(), leaf.integer_range()
+    return bounds is not None and bounds[0] <= min(values) and max(values) <= bounds[1]
 
 
 def _cast(leaf: Leaf, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

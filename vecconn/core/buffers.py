@@ -81,6 +81,10 @@ class Buffers:
         self.columns = columns or memory.allocate(layout_of(definition))
         for name in COLUMNS:
             setattr(self, name, self.columns[name])
+        # For writes of one row, which these take in a third of the time.
+        self.results: list[Any] = [
+            each.data for each in (self.rewards, self.terminated, self.truncated)
+        ]
         if not definition.multi_agent:
             self.completed = self.done
         first, second, self.final = (self._frame(name) for name in _FRAMES)

@@ -15,6 +15,10 @@ from vecconn.core.spaces import Leaf, leaves_of
 SINGLE_AGENT = "SingleAgent"
 
 
+class UnlikeObservationsError(RuntimeError):
+    """The envs' observations do not fit one batch."""
+
+
 @dataclasses.dataclass(frozen=True)
 class InteractionDefinition:
     """The spaces of one agent.
@@ -86,6 +90,8 @@ class TrainingDefinition(Sequence[Agents]):
         self.num_rows = self.num_envs * self.num_agents
         self.multi_agent = self.agents != (SINGLE_AGENT,)
         self.groups = self._group(environments[0])
+        paths = [leaf.path for group in self.groups.values() for leaf in group.action_leaves]
+        self.flat_actions = paths == [()]
         for env_id, agents in enumerate(environments[1:], 1):
             _check_alike(environments[0], agents, env_id)
 
@@ -123,6 +129,8 @@ class TrainingDefinition(Sequence[Agents]):
 
     def rows_of(self, env_ids: Any, group: AgentGroup | None = None) -> np.ndarray:
         """The rows of these envs; only those of one group if it is given."""
+        if self.num_agents == 1:
+            return np.asarray(env_ids, np.int64)
         positions = range(self.num_agents) if group is None else group.positions
         return spread(env_ids, self.num_agents, positions)
 
@@ -150,6 +158,17 @@ def spread(env_ids: Any, width: int, positions: Any = None) -> np.ndarray:
     return (np.asarray(env_ids, np.int64)[:, None] * width + offsets).ravel()
 
 
+def same_space(first: spaces.Space[Any], other: spaces.Space[Any]) -> bool:
+    """`first == other`. Box's own test, with its tolerance, costs more than most envs to build."""
+    if type(first) is type(other) is spaces.Box:
+        ours, theirs = (
+            (x.dtype, x.shape, x.low.tobytes(), x.high.tobytes()) for x in (first, other)
+        )
+        if ours == theirs:
+            return True
+    return first is other or first == other
+
+
 def _check_alike(first: Agents, other: Agents, env_id: int) -> None:
     """Raises Gymnasium's error type, with the phrases that its users match on."""
     if tuple(other) != tuple(first):
@@ -158,16 +177,16 @@ def _check_alike(first: Agents, other: Agents, env_id: int) -> None:
             "Every env of a batch needs the same agents."
         )
     for expected, found in zip(first.values(), other.values(), strict=True):
-        if found.action_space != expected.action_space:
+        if _layout(found.observation_space) != _layout(expected.observation_space):
+            raise UnlikeObservationsError(
+                "the sub-environments observation spaces are not equivalent. They do not share a "
+                f"common shape and dtype: env {env_id} has {found.observation_space}, but env 0 "
+                f"has {expected.observation_space}. Wrap the envs so that they agree."
+            )
+        if not same_space(found.action_space, expected.action_space):
             raise RuntimeError(
                 f"Env {env_id} has an action space different from env 0's: {found.action_space} "
                 f"against {expected.action_space}. The action spaces must be equal."
-            )
-        if _layout(found.observation_space) != _layout(expected.observation_space):
-            raise RuntimeError(
-                "The sub-environments observation spaces are not equivalent, and do not share a "
-                f"common shape and dtype: env {env_id} has {found.observation_space}, but env 0 "
-                f"has {expected.observation_space}. Wrap the envs so that they agree."
             )
 
 

@@ -1,5 +1,6 @@
 """Between one info dict per row and Gymnasium's batched infos, in time linear in the rows."""
 
+import copy
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 Info = dict[str, Any]
+_IMMUTABLE = {bool, int, float, str, np.bool_, np.int64, np.float32, np.float64}
 
 
 def batch_infos(infos: Sequence[Info]) -> Info:
@@ -21,13 +23,13 @@ def batch_infos(infos: Sequence[Info]) -> Info:
 
 def batch_sparse_infos(infos: dict[int, Info], size: int) -> Info:
     """`batch_infos` where only some rows have an info."""
-    rows = sorted(infos)
+    rows = sorted(row for row, info in infos.items() if info)
     return _batch([infos[row] for row in rows], rows, size) if rows else {}
 
 
 def mask_of(rows: Any, size: int) -> np.ndarray:
     mask = np.zeros(size, np.bool_)
-    mask[slice(None) if rows is None else rows] = True
+    mask.fill(True) if rows is None else mask.put(rows, True)
     return mask
 
 
@@ -39,7 +41,7 @@ def _batch(infos: Sequence[Info], rows: list[int] | None, size: int) -> Info:
         # The usual case: every row reports the same keys.
         if sum(map(len, infos)) != len(infos[0]) * len(infos):
             raise KeyError
-        if any(type(info) is not dict for info in infos[:1]):
+        if set(map(type, infos)) != {dict}:
             raise KeyError  # A defaultdict would invent what is missing.
         columns = [(key, [info[key] for info in infos]) for key in infos[0]]
     except KeyError:
@@ -93,7 +95,11 @@ def _numeric(values: list[Any], kinds: set[type]) -> np.ndarray | None:
                 return np.fromiter(values, type(first), len(values))
         elif not isinstance(first, np.ndarray):
             return None
+        if kinds == {int, float} and type(first) is float and max(map(abs, values)) < 2**53:
+            return np.fromiter(values, float, len(values))
         promoted = np.array(values)
+        if kinds == {np.ndarray} and promoted.dtype == first.dtype and first.dtype.kind in "biu":
+            return promoted
     except (OverflowError, ValueError):
         return None
     wanted = np.asarray(first).dtype
@@ -103,14 +109,19 @@ def _numeric(values: list[Any], kinds: set[type]) -> np.ndarray | None:
         return None
     if promoted.dtype == wanted or promoted.dtype.kind == "c":
         return promoted
+    if (
+        wanted.kind in "biu"
+        and promoted.dtype.kind == "f"
+        and not all(map(float.is_integer, promoted.astype(float).flat))
+    ):
+        return promoted
     with np.errstate(all="ignore"):
         narrow = promoted.astype(wanted)
     return narrow if np.array_equal(narrow, promoted, equal_nan=True) else promoted
 
 
 def _rounds_integers(values: list[Any], promoted: np.ndarray) -> bool:
-    large = np.abs(promoted) >= np.float64(2**53)
-    rows = np.unique(large.nonzero()[0]) if large.any() else ()
+    rows = set((np.abs(promoted) >= np.float64(2**53)).nonzero()[0].tolist())
     return any(np.asarray(values[row]).dtype.kind in "iu" for row in rows)
 
 
@@ -144,7 +155,18 @@ def take_infos(batched: Info, rows: Any) -> Info:
 def detach(value: Any) -> Any:
     """Copy the containers and arrays that an env may write to again; share all else."""
     if isinstance(value, dict):
-        return {key: detach(item) for key, item in value.items()}
+        return {key: v if type(v) in _IMMUTABLE else detach(v) for key, v in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(detach, value))
     return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def duplicate(value: Any) -> Any:
+    """`copy.deepcopy`, without its cost for what observations usually are."""
+    if type(value) is tuple:
+        return tuple([v if type(v) in _IMMUTABLE else duplicate(v) for v in value])
+    if type(value) is dict:
+        return {key: duplicate(item) for key, item in value.items()}
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return value.copy()
+    return value if type(value) in _IMMUTABLE else copy.deepcopy(value)

@@ -15,6 +15,7 @@ HAS_SPARE = 1 << 32
 _WORD = 2**64 - 1
 _HALF = 2**32 - 1
 _BLOCK = 16384
+_LISTS = (list, tuple, range)
 
 
 class SeedError(error.Error, ValueError):
@@ -28,7 +29,7 @@ def spawn_seeds(seed: int | None, n: int) -> list[int]:
 
 
 def check_seed(seed: Any) -> int:
-    if not isinstance(seed, int | np.integer) or seed < 0:
+    if not isinstance(seed, (int, np.integer)) or seed < 0:
         raise SeedError(f"A seed must be a non-negative integer or None, got {seed!r}.")
     return operator.index(seed)
 
@@ -37,7 +38,7 @@ def expand_seeds(seed: Any, env_ids: np.ndarray) -> Seeds:
     """A seed for each of these envs: `seed + id` from an integer, or the entries of a list."""
     if seed is None:
         return [None] * len(env_ids)
-    if not isinstance(seed, list | tuple | range) and np.ndim(seed) == 0:
+    if type(seed) is int or not (isinstance(seed, _LISTS) or np.ndim(seed)):
         first = check_seed(seed)
         return [first + env for env in env_ids.tolist()]
     if len(seed) != len(env_ids):

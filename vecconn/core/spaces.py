@@ -98,6 +98,8 @@ def convert(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndar
         raise ValueError(f"is {value!r}, but needs {dtype} numbers")
     if dtype.kind == "f":
         return array
+    if np.can_cast(array.dtype, dtype):
+        return array.astype(dtype)
     with np.errstate(invalid="ignore"):
         cast = array.astype(dtype)
     if (lost := cast != array).any():
@@ -107,12 +109,13 @@ def convert(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndar
 
 def store(leaf: Leaf, column: np.ndarray, row: int, value: Any, owner: str) -> None:
     """Write one observation leaf, or say what is wrong with it."""
-    dtype = leaf.dtype
+    _, _, shape, dtype = leaf
     try:
-        if dtype is OBJECT or (type(value) is int and not leaf.shape and dtype.kind == "i"):
-            column[row] = value
+        if type(value) is np.ndarray:
+            ready = value.dtype is dtype and value.shape == shape
         else:
-            column[row] = convert(value, leaf.shape, dtype)
+            ready = type(value) is int and not shape and dtype.kind == "i"
+        column[row] = value if ready or dtype is OBJECT else convert(value, shape, dtype)
     except (ValueError, OverflowError) as error:
         raise ValueError(
             f"The {leaf.label('observation')} of {owner} {error}. "
@@ -120,12 +123,12 @@ def store(leaf: Leaf, column: np.ndarray, row: int, value: Any, owner: str) -> N
         ) from None
 
 
-def store_all(leaf: Leaf, column: np.ndarray, rows: Any, values: Sequence[Any]) -> bool:
+def store_all(leaf: Leaf, column: np.ndarray, values: Sequence[Any]) -> bool:
     """Write a leaf of many observations at once. False means that each needs `store`."""
     if leaf.dtype is OBJECT or column.strides[0] > _STACK_BYTES:
         return False
     try:
-        column[rows] = convert(values, (len(values), *leaf.shape), leaf.dtype)
+        column[...] = convert(values, column.shape, leaf.dtype)
     except ValueError:
         return False
     return True

@@ -24,7 +24,7 @@ class EpisodeTable:
 
     def __init__(self, buffers: Buffers, time_limit: int | None = None) -> None:
         for name in COLUMNS:
-            setattr(self, name, memoryview(buffers.columns[name]))
+            setattr(self, name, buffers.columns[name].data)
         self.agents = buffers.definition.num_agents
         self.multi_agent = buffers.definition.multi_agent
         self.mode = episodes.SAME_STEP

@@ -2,6 +2,7 @@
 
 import abc
 import inspect
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar, TypeVar
@@ -23,6 +24,7 @@ from vecconn.environment.fields import (
 )
 
 Class = TypeVar("Class", bound=type)
+_NOTING = threading.RLock()
 
 
 class _EnvironmentType(abc.ABCMeta):
@@ -87,8 +89,8 @@ class Environment(metaclass=_EnvironmentType):
         """Runs after the keyword options are set."""
 
     @property
-    def np_random(self) -> np.random.Generator:
-        """This env's own random stream."""
+    def np_random(self) -> Any:
+        """This env's own `np.random.Generator`."""
         if self._np_random is None:
             self._np_random, self._np_random_seed = seeding.np_random()
         return self._np_random
@@ -191,7 +193,7 @@ class SingleAgentView(MultiAgentEnvironment):
 @contextmanager
 def _noting_reads(env: Any) -> Iterator[None]:
     """Mark the options that a compiled class reads meanwhile as structural."""
-    cls = type(env)
+    cls: Any = type(env)
     if not cls._compiled:
         yield
         return
@@ -202,15 +204,16 @@ def _noting_reads(env: Any) -> Iterator[None]:
             read.add(name)
         return object.__getattribute__(self, name)
 
-    outer = vars(cls).get("__getattribute__")
-    cls.__getattribute__ = note
-    try:
-        yield
-    finally:
-        if outer is None:
-            del cls.__getattribute__
-        else:
-            cls.__getattribute__ = outer
+    with _NOTING:
+        outer = vars(cls).get("__getattribute__")
+        cls.__getattribute__ = note
+        try:
+            yield
+        finally:
+            if outer is None:
+                del cls.__getattribute__
+            else:
+                cls.__getattribute__ = outer
     scalars = {name: field for name, field in cls._options.items() if isinstance(field, Scalar)}
     env._structural |= {n for n, field in scalars.items() if n in read or field.dtype is None}
 
@@ -256,27 +259,6 @@ def parse_options(env: Environment, options: Mapping[str, Any]) -> dict[str, Any
     return parsed
 
 
-def set_attribute(env: Environment, name: str, value: Any) -> None:
-    """`set_attr` from outside. A compiled class takes only what it declares."""
-    if name in env._options:
-        value = parse_options(env, {name: value})[name]
-    elif env._compiled and not (
-        name in env._fields or isinstance(getattr(type(env), name, None), property)
-    ):
-        raise AttributeError(unknown_name(f"{type(env).__name__} field", name, env._fields))
-    setattr(env, name, value)
-
-
-def episode_options(env: Environment, options: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The reset options that this env heeds."""
-    heeded = env.reset_options
-    return {k: value for k, value in (options or {}).items() if heeded is None or k in heeded}
-
-
-def has_own_set_options(env: Environment) -> bool:
-    return type(env).set_options is not Environment.set_options
-
-
 def _set_typed(env: Any, name: str, value: Any) -> None:
     field = env._fields.get(name)
     if isinstance(field, Array):
@@ -304,5 +286,5 @@ def compiled(cls: Class) -> Class:
             f"MultiAgentEnvironment, got {cls!r}."
         )
     cls._compiled = True
-    cls.__setattr__ = _set_typed  # type: ignore[method-assign, assignment]
+    cls.__setattr__ = _set_typed  # type: ignore[method-assign]
     return cls

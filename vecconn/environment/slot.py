@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from vecconn.core.buffers import Buffers
 from vecconn.core.spaces import OBJECT, Path, children, pick, store
 
@@ -12,7 +14,17 @@ class Slot:
 
     __slots__ = (
         *("reward", "terminated", "truncated", "info", "present"),
-        *("row", "owner", "_buffers", "_group", "_group_row", "_leaves", "_space"),
+        *(
+            "row",
+            "owner",
+            "_buffers",
+            "_group",
+            "_group_row",
+            "_leaves",
+            "_space",
+            "_results",
+            "_only",
+        ),
     )
 
     def __init__(self, buffers: Buffers, row: int, owner: str) -> None:
@@ -21,6 +33,8 @@ class Slot:
         group = list(buffers.definition.groups.values())[self._group]
         self._space = group.observation_space
         self._leaves = {leaf.path: (i, leaf) for i, leaf in enumerate(group.observation_leaves)}
+        self._only = self._leaves.get((), (0, None))[1]
+        self._results = buffers.results
         self.present = True
         self.clear()
 
@@ -32,19 +46,17 @@ class Slot:
 
     def flush(self) -> None:
         """Move the reward, flags and info into the batch."""
-        buffers, row = self._buffers, self.row
+        row, (rewards, terminated, truncated) = self.row, self._results
         try:
-            if self.reward is None:
-                raise TypeError
-            buffers.rewards[row] = self.reward
-            buffers.terminated[row] = self.terminated
-            buffers.truncated[row] = self.truncated
+            rewards[row] = self.reward
+            terminated[row] = self.terminated
+            truncated[row] = self.truncated
         except (TypeError, ValueError):
             raise ValueError(
                 f"The step of {self.owner} gave reward={self.reward!r}, terminated="
                 f"{self.terminated!r}, truncated={self.truncated!r}. Give a number and two bools."
             ) from None
-        buffers.infos[row] = self.info
+        self._buffers.infos[row] = self.info
 
     @property
     def observation(self) -> Any:
@@ -61,6 +73,9 @@ class Slot:
 
     def write(self, path: Path, value: Any) -> None:
         columns = self._buffers.frame.leaves[self._group]
+        if self._only and not path:
+            store(self._only, columns[0], self._group_row, value, self.owner)
+            return
         if path in self._leaves:
             index, leaf = self._leaves[path]
             store(leaf, columns[index], self._group_row, value, self.owner)
@@ -79,13 +94,12 @@ class Slot:
 
     def holds_exactly(self, value: Any) -> bool:
         """Whether the batch's row is a faithful copy of this observation, type included."""
-        found = self._leaves.get(())
-        return (
-            found is not None
-            and found[1].dtype is not OBJECT
-            and type(value) is type(self.observation)
-            and value.dtype == found[1].dtype
-        )
+        leaf = self._only
+        if leaf is None or leaf.dtype is OBJECT:
+            return False
+        if not leaf.shape:  # Read back as a Python number.
+            return type(value) is int and leaf.dtype.kind == "i"
+        return type(value) is np.ndarray and value.dtype == leaf.dtype
 
 
 class _Branch:

@@ -59,7 +59,7 @@ class Acrobot(Twin):
         self.state = self.draw(), self.draw(), self.draw(), self.draw()
         self.observe(out)
 
-    def draw(self) -> float:
+    def draw(self) -> Any:
         return np.float32(self.np_random.uniform(self.low, self.high))
 
     def step(self, action: int, out: Any) -> None:

@@ -26,7 +26,7 @@ class _Valley(Twin):
     position: float
     velocity: float
 
-    def observation_space(self) -> spaces.Box:
+    def valley_space(self) -> spaces.Box:
         limits = np.array([[LEFT_EDGE, -MAX_SPEED], [RIGHT_EDGE, MAX_SPEED]], np.float32)
         return spaces.Box(*limits)
 
@@ -65,7 +65,7 @@ class MountainCar(_Valley):
     force: float = 0.001
 
     def initialize(self) -> InteractionDefinition:
-        return InteractionDefinition(self.observation_space(), spaces.Discrete(3))
+        return InteractionDefinition(self.valley_space(), spaces.Discrete(3))
 
     def step(self, action: int, out: Any) -> None:
         self.drive((action - 1) * self.force, out)
@@ -84,7 +84,7 @@ class MountainCarContinuous(_Valley):
     goal_position: float = 0.45
 
     def initialize(self) -> InteractionDefinition:
-        return InteractionDefinition(self.observation_space(), spaces.Box(-1, 1, (1,)))
+        return InteractionDefinition(self.valley_space(), spaces.Box(-1, 1, (1,)))
 
     def step(self, action: np.ndarray, out: Any) -> None:
         throttle = np.float64(action[0])

@@ -17,7 +17,7 @@ class Twin(SingleAgentEnvironment):
     """
 
     original: ClassVar[str]
-    reset_options = ()
+    reset_options: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self) -> None:
         # The copies that a batch makes of this env share the list, and so one renderer.

@@ -10,8 +10,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from vecconn.backends.base import Backend
 from vecconn.backends.foreign import VectorEnvBackend
 from vecconn.backends.serial import SerialBackend, build_adapters
-from vecconn.backends.workers.host import CompiledRecipe, PythonRecipe
 from vecconn.backends.workers.processes import ProcessPool
+from vecconn.backends.workers.recipes import CompiledRecipe, PythonRecipe
 from vecconn.connector.base import check_time_limit, parse_mode
 from vecconn.connector.external import ExternalConnector
 from vecconn.connector.manual import ManualConnector

@@ -136,7 +136,6 @@ class ScholaBackend(Backend):
         self.buffers = Buffers(self.definition)
         self._table = EpisodeTable(self.buffers)
         self._table.mode = self.mode
-        self._everyone = np.arange(self.definition.num_envs)
 
     def _connect(self, num_envs: int) -> None:
         for server in self._servers:
@@ -174,16 +173,16 @@ class ScholaBackend(Backend):
     def step(self, actions: Any) -> None:
         definition, buffers = self.definition, self.buffers
         columns = by_agent(
-            definition, by_group(definition, self.checked_columns(actions, self._everyone))
+            definition, by_group(definition, self.checked_columns(actions, self.everyone))
         )
-        if (
-            not buffers.running.all()
-        ):  # Ignored actions may be invalid, but the message must not be.
+        resting = self.mode != episodes.SAME_STEP and not buffers.playing.all()
+        # Ignored actions may be invalid, but the message must not be.
+        if resting or definition.multi_agent:
             columns = self._blank_ignored(columns)
         requests = []
         for server in self._servers:
             records = Records(
-                self._everyone[server.span], [column[server.span] for column in columns]
+                self.everyone[server.span], [column[server.span] for column in columns]
             )
             requests.append(
                 messages.StateUpdate(step=server.steps.encode(records)).SerializeToString()
@@ -199,18 +198,16 @@ class ScholaBackend(Backend):
             with server.explaining():
                 states.append(server.states.decode(reply.training_state))
             self._write(server, states[-1], targets)
-        if not (definition.multi_agent or buffers.running.all()):
+        if resting and not definition.multi_agent:
             for column in results:  # Servers repeat the flags of an env that has finished.
                 column[~buffers.running] = 0
         due: list[int] = []
         self._table.advance(due.append)
         buffers.final_infos = {}
         if due and self.mode == episodes.SAME_STEP:
-            rows = definition.rows_of(due)
-            buffers.final_infos = {
-                row: buffers.infos[row] for row in rows[buffers.done[rows]].tolist()
-            }
-            for row in rows.tolist():
+            for row in definition.rows_of(due).tolist():
+                if buffers.done[row]:
+                    buffers.final_infos[row] = buffers.infos[row]
                 buffers.infos[row] = NO_INFO
             self._write_initial(replies, due)
         elif due and definition.multi_agent:
@@ -223,7 +220,7 @@ class ScholaBackend(Backend):
     def _blank_ignored(self, columns: list[np.ndarray]) -> list[np.ndarray]:
         definition, running = self.definition, self.buffers.running
         groups = [
-            (group, running[definition.rows_of(self._everyone, group)])
+            (group, running[definition.rows_of(self.everyone, group)])
             for group in definition.groups.values()
         ]
         masks = by_agent(definition, [[mask] * len(group.action_leaves) for group, mask in groups])
@@ -237,8 +234,11 @@ class ScholaBackend(Backend):
     ) -> None:
         buffers, definition = self.buffers, self.definition
         env_ids = records.env_ids[chosen] + server.env_ids.start
+        place = (
+            server.span if records.env_ids is server.states.everyone and chosen is ... else env_ids
+        )
         for target, column in zip(targets, records.columns, strict=True):
-            target[env_ids] = column[chosen]
+            target[place] = column[chosen]
         if definition.multi_agent:
             given = True if records.given is None else records.given[chosen]
             by_env(buffers.present, definition.num_envs)[env_ids] = given
@@ -265,12 +265,12 @@ class ScholaBackend(Backend):
         self._begin(due)
 
     def _begin(self, env_ids: list[int]) -> None:
-        """Only now is it known who is present."""
-        for env in env_ids:
+        """Again: only now is it known who is present."""
+        for env in env_ids if self.definition.multi_agent else ():
             episodes.begin(self._table, env)
 
     def reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
-        if len(env_ids) < len(self._everyone):
+        if len(env_ids) < len(self.everyone):
             raise self._refuse("a reset of some envs: the protocol resets all")
         by_id = dict(zip(env_ids.tolist(), zip(seeds, options, strict=True), strict=True))
         requests = []
@@ -297,9 +297,11 @@ class ScholaBackend(Backend):
                 server.hang_up()
                 server.start(self.mode, self._connect_timeout)
             replies = self._exchange(requests)
-        self.buffers.clear(self._everyone)
+        self.buffers.clear(self.everyone)
         self.buffers.infos, self.buffers.final_infos = [NO_INFO] * self.definition.num_rows, {}
-        self._write_initial(replies, self._everyone.tolist())
+        self._write_initial(replies, self.everyone.tolist())
+        for env in self.everyone.tolist():
+            episodes.begin(self._table, env)
         self.intact = True
 
     def close(self) -> None:

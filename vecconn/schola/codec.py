@@ -41,7 +41,7 @@ class Codec:
         self._message, self._names = getattr(messages, kind), list(map(str, names))
         self._actions, self._keyed = kind == "Step", kind == "InitialState"
         self._results = _RESULTS if kind == "TrainingState" else {}
-        self._what, self._everyone = (
+        self._what, self.everyone = (
             "action" if self._actions else "observation",
             np.arange(num_envs),
         )
@@ -62,6 +62,15 @@ class Codec:
             for _, part in self._parts
         ]
 
+        leaves = [(i, part) for i, (_, part) in enumerate(self._parts) if isinstance(part, Leaf)]
+        # Those that the wire may change. Discrete actions were checked against their spaces.
+        self._narrowed = [
+            (index, leaf)
+            for index, leaf in leaves
+            if leaf.dtype != np.float32 and not (self._actions and leaf.integer_range())
+        ]
+        self._widened = [(index, leaf) for index, leaf in leaves if leaf.dtype != np.float32]
+
         def write_one(values: list[np.ndarray]) -> bytes:
             return self._write(
                 Records(values[0][None], [value[None] for value in values[self._keyed :]])
@@ -73,9 +82,8 @@ class Codec:
     def encode(self, records: Records) -> bytes:
         if not len(records.env_ids):
             return b""
-        for (_, part), column in zip(self._parts, records.columns, strict=True):
-            if not (isinstance(part, str) or (self._actions and part.dtype == np.float32)):
-                points.check_carried(part, column, self._what)
+        for index, leaf in self._narrowed:
+            points.check_carried(leaf, records.columns[index], self._what)
         if records.infos is not None and any(records.infos):
             return self._write(records)
         return self._template.encode([records.env_ids] * self._keyed + records.columns)
@@ -112,17 +120,18 @@ class Codec:
         if columns is None:
             records = self._read(data)
         else:
-            env_ids = columns.pop(0).astype(np.int64) if self._keyed else np.arange(len(columns[0]))
-            for index, (_, part) in enumerate(self._parts):
-                if not isinstance(part, str) and columns[index].dtype != part.dtype:
-                    try:
-                        columns[index] = convert(columns[index], columns[index].shape, part.dtype)
-                    except ValueError as error:
-                        raise ValueError(f"An env's {part.label(self._what)} {error}.") from None
+            env_ids = columns.pop(0).astype(np.int64) if self._keyed else self.everyone
+            if not self._keyed and len(columns[0]) != len(env_ids):
+                env_ids = np.arange(len(columns[0]))
+            for index, leaf in self._widened:
+                try:
+                    columns[index] = convert(columns[index], columns[index].shape, leaf.dtype)
+                except ValueError as error:
+                    raise ValueError(f"An env's {leaf.label(self._what)} {error}.") from None
             records = Records(env_ids, columns)
-        ids, size = records.env_ids, len(self._everyone)
+        ids, size = records.env_ids, len(self.everyone)
         if (
-            (len(ids) and not 0 <= ids.min() <= ids.max() < size)
+            (len(ids) and not 0 <= min(listed := ids.tolist()) <= max(listed) < size)
             if self._keyed
             else len(ids) != size
         ):
@@ -133,9 +142,9 @@ class Codec:
 
     def _read(self, data: bytes) -> Records:
         envs = self._entries(self._message.FromString(data))
-        if len(envs) > len(self._everyone):
+        if len(envs) > len(self.everyone):
             raise ValueError(
-                f"The message has {len(envs)} envs, but the batch has {len(self._everyone)}."
+                f"The message has {len(envs)} envs, but the batch has {len(self.everyone)}."
             )
         env_ids = sorted(envs) if self._keyed else range(len(envs))
         columns = [
@@ -196,6 +205,8 @@ def by_agent(
 ) -> list[np.ndarray]:
     """Views of each group's leaves and of per-row results, in the order of `Records.columns`."""
     agents = definition.num_agents
+    if agents == 1:
+        return [*groups[0], *results]
     found: list[list[np.ndarray]] = [[] for _ in range(agents)]
     for group, leaves in zip(definition.groups.values(), groups, strict=True):
         for place, position in enumerate(group.positions):

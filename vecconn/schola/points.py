@@ -34,7 +34,7 @@ def write_space(message: Any, space: Any) -> None:
         box = message.box_space
         for low, high in zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True):
             box.dimensions.add(low=low, high=high)
-        box.shape_dimensions[:], box.dtype = space.shape, DTYPES.index(space.dtype)  # type: ignore[arg-type]
+        box.shape_dimensions[:], box.dtype = space.shape, DTYPES.index(space.dtype)
     elif isinstance(space, spaces.Discrete) and flat:
         message.discrete_space.high = int(space.n)
     elif isinstance(space, spaces.MultiDiscrete) and flat and len(space.shape) == 1:
@@ -63,7 +63,7 @@ def read_space(message: Any) -> spaces.Space[Any]:
                     [int(min(max(x, limits.min), limits.max)) for x in side] for side in bounds
                 ]
             low, high = np.array(bounds, dtype).reshape(2, *shape)
-            return spaces.Box(low, high, shape, dtype)  # type: ignore[arg-type]
+            return spaces.Box(low, high, shape, dtype)
         case "discrete_space":
             return spaces.Discrete(message.discrete_space.high)
         case "multi_discrete_space":
@@ -87,7 +87,8 @@ def write_definition(definition: TrainingDefinition) -> bytes:
 
 def read_definition(data: bytes) -> tuple[list[Agents], list[str]]:
     """Each env's agents, and the first env's names on the wire. Maps have no order, so sort."""
-    environments, names = [], []
+    environments = []
+    names: list[str] = []
     for env in messages.TrainingDefinition.FromString(data).environment_definitions:
         found = env.agent_definitions
         order = sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))

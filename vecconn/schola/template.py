@@ -28,54 +28,64 @@ class Slot(NamedTuple):
             return np.full(self.shape, sum(digit << 7 * place for place in range(self.width)))
         return np.full(self.shape, 0x40404040 + 0x01010101 * digit, np.uint32).view(np.float32)
 
+    @property
+    def stored(self) -> tuple[str, tuple[int, ...]]:
+        """How the bytes read as a NumPy field."""
+        return ("u1" if self.width else "<f4"), (
+            *self.shape,
+            self.width,
+        ) if self.width > 1 else self.shape
+
     def encode(self, column: np.ndarray) -> np.ndarray:
-        if not self.width:
-            return np.ascontiguousarray(column, "<f4").reshape(len(column), -1).view(np.uint8)
-        if self.width == 1:
-            return column.reshape(len(column), -1)
+        if self.width <= 1:
+            return column
         digits = column.astype(np.int64)[..., None] >> 7 * np.arange(self.width) & 127
         digits[..., :-1] |= 128
-        return digits.reshape(len(column), -1)
+        return digits
 
-    def decode(self, data: np.ndarray) -> np.ndarray:
-        if not self.width:
-            return data.view("<f4").reshape(-1, *self.shape)
-        if self.width == 1:
-            return data.reshape(-1, *self.shape)
-        digits = data.reshape(-1, *self.shape, self.width).astype(np.int64) & 127
-        return (digits << 7 * np.arange(self.width)).sum(axis=-1)
+    def decode(self, field: np.ndarray) -> np.ndarray:
+        if self.width <= 1:
+            return field
+        return ((field.astype(np.int64) & 127) << 7 * np.arange(self.width)).sum(axis=-1)
 
 
 class Template:
     def __init__(self, slots: list[Slot], write: Callable[[list[np.ndarray]], bytes]) -> None:
         """`write` encodes one record from one array per slot."""
         plain = [slot.probe(1) for slot in slots]
-        self._slots, self._record = slots, np.frombuffer(write(plain), np.uint8)
-        self._places = []
+        self._slots, self._record = slots, write(plain)
+        record, offsets = np.frombuffer(self._record, np.uint8), []
         # The bits that are the same in every record, continuation bits included.
-        self._fixed = np.full(len(self._record), 255, np.uint8)
+        fixed = np.full(len(record), 255, np.uint8)
         for index, slot in enumerate(slots):
             changed = write([*plain[:index], slot.probe(2), *plain[index + 1 :]])
-            places = np.flatnonzero(np.frombuffer(changed, np.uint8) != self._record)
+            places = np.flatnonzero(np.frombuffer(changed, np.uint8) != record)
             assert len(places) == math.prod(slot.shape) * (slot.width or 4)
-            self._places.append(slice(places[0], places[-1] + 1))
-            self._fixed[places] = 128 if slot.width else 0
-        self._expected = (self._record & self._fixed).tobytes()
+            offsets.append(places[0])
+            fixed[places] = 128 if slot.width else 0
+        self._fixed, self._expected = fixed.tobytes(), (record & fixed).tobytes()
+        self._names = [f"slot{index}" for index in range(len(slots))]
+        formats = [slot.stored for slot in slots]
+        self._dtype = np.dtype(
+            {"names": self._names, "formats": formats, "offsets": offsets, "itemsize": len(record)}
+        )
 
     def encode(self, columns: list[np.ndarray]) -> bytes:
-        records = np.empty((len(columns[0]), len(self._record)), np.uint8)
-        records[:] = self._record
-        for slot, place, column in zip(self._slots, self._places, columns, strict=True):
-            records[:, place] = slot.encode(column)
-        return records.tobytes()
+        data = bytearray(self._record) * len(columns[0])
+        records = np.frombuffer(data, self._dtype)
+        for name, slot, column in zip(self._names, self._slots, columns, strict=True):
+            records[name] = slot.encode(column)
+        return bytes(data)
 
     def decode(self, data: bytes) -> list[np.ndarray] | None:
         """One column per slot; None if these bytes were not written by `encode`."""
         count, rest = divmod(len(data), len(self._record))
         if rest or not count:
             return None
-        records = np.frombuffer(data, np.uint8).reshape(count, -1)
-        if (records & self._fixed).tobytes() != self._expected * count:
+        fixed = np.frombuffer(data, np.uint8) & np.frombuffer(self._fixed * count, np.uint8)
+        if fixed.tobytes() != self._expected * count:
             return None
-        pairs = zip(self._slots, self._places, strict=True)
-        return [slot.decode(records[:, place].copy()) for slot, place in pairs]
+        records = np.frombuffer(data, self._dtype)
+        return [
+            slot.decode(records[name]) for name, slot in zip(self._names, self._slots, strict=True)
+        ]

@@ -9,7 +9,6 @@ from vecconn.connector.state import InitialState
 from vecconn.connector.updates import ConnectorStatus, StateUpdate, TrainingReset, TrainingStep
 from vecconn.core import episodes
 from vecconn.core.actions import strict_columns
-from vecconn.core.buffers import by_env
 from vecconn.core.spaces import assemble
 from vecconn.schola import points, schema
 from vecconn.schola.codec import Codec, Records, by_agent, by_group
@@ -28,6 +27,10 @@ class Translator:
             for kind in ("Step", "TrainingState", "InitialState")
         )
         self._everyone = np.arange(definition.num_envs)
+        self._rows = {
+            name: definition.rows_of(self._everyone, group)
+            for name, group in definition.groups.items()
+        }
         self._actions = [
             np.zeros((group.num_rows, *leaf.shape), leaf.dtype)
             for group in definition.groups.values()
@@ -74,6 +77,8 @@ class Translator:
             not self._backend.strict
         ):  # A Python env would fail on these only after others had moved.
             strict_columns(definition, self._actions, self._everyone, running)
+        if definition.flat_actions:
+            return self._actions[0]
         trees = {
             name: assemble(group.action_space, leaves)
             for (name, group), leaves in zip(
@@ -101,9 +106,10 @@ class Translator:
 
     def _training_state(self) -> bytes:
         definition, buffers, backend = self._definition, self._buffers, self._backend
-        flags, infos = (buffers.terminated, buffers.truncated), None
+        flags: Any = buffers.terminated, buffers.truncated
+        infos = None
         same_step = backend.mode == episodes.SAME_STEP
-        ended = buffers.done
+        ended: Any = buffers.done
         if definition.multi_agent or backend.mode == episodes.DISABLED:
             self._flags[:, buffers.alive if not same_step else buffers.active] = False
             self._flags |= flags
@@ -123,7 +129,8 @@ class Translator:
             for group, columns, finals in zip(
                 definition.groups.values(), leaves, buffers.final.leaves, strict=True
             ):
-                rows = by_env(ended, definition.num_envs)[:, group.positions].ravel().nonzero()[0]
+                own = ended[self._rows[group.name]] if len(definition.groups) > 1 else ended
+                rows = own.nonzero()[0]
                 for column, final in zip(columns, finals, strict=True):
                     column[rows] = final[rows]
         if backend.has_infos:

@@ -50,7 +50,7 @@ def estimate_advantages(
         ("values", values, (horizon + 1, rows)),
         ("final_values", final_values, steps.final_rows.shape),
     ):
-        array = np.require(given, np.float32, "CAW")
+        array = np.require(given, np.float32, ["C", "A", "W"])
         if array.shape != wanted:
             raise ValueError(f"`{name}` has shape {array.shape}. Give {wanted}.")
         arrays.append(array)

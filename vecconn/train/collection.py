@@ -58,7 +58,7 @@ class Experience:
 
 class Collector:
     def __init__(self, connector: ManualConnector, horizon: int) -> None:
-        self._connector, self._rollout = connector, Rollout(connector, horizon)
+        self.connector, self._rollout = connector, Rollout(connector, horizon)
         self._own = OwnTotals(connector)
         self._work = {
             name: (
@@ -70,7 +70,7 @@ class Collector:
         self._masked = bool(info_masks(connector))
 
     def collect(self, policies: Policies, noise: dict[str, np.ndarray]) -> dict[str, Experience]:
-        rollout, connector = self._rollout, self._connector
+        rollout, connector = self._rollout, self.connector
         drawn = {name: np.empty_like(each) for name, each in noise.items()}
         log_probs = {name: np.empty(each.shape[:2], np.float32) for name, each in noise.items()}
         masks: dict[str, list[np.ndarray]] = {name: [] for name in policies}
@@ -145,10 +145,9 @@ class RemoteRollout:
         if getattr(backend, "collector_horizon", None) != horizon:
             mode = next(mode for mode, code in episodes.MODE_CODES.items() if code == backend.mode)
             connector = ManualConnector(backend, mode)
-            connector._submit_reset(
-                np.zeros(0, np.int64)
-            )  # The trainer's connector has reset them.
             vars(backend).update(collector=Collector(connector, horizon), collector_horizon=horizon)
+        # The trainer's own connector has reset these envs.
+        vars(backend)["collector"].connector._submit_reset(np.zeros(0, np.int64))
         noise = {}
         for name, each in self.noise.items():
             width = each.shape[1] // self.num_envs

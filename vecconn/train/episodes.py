@@ -64,7 +64,7 @@ class OwnTotals:
         """The row, return and length of each episode that this step's infos report."""
         if not (self._possible and len(state.done_rows)):
             return []
-        found = {}
+        found: dict[int, tuple[int, float, int]] = {}
         for infos in (state.infos, state.final_infos):
             episode = infos.get("episode")
             if isinstance(episode, dict) and {"r", "l"} <= episode.keys():

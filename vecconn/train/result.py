@@ -51,7 +51,8 @@ class Result:
 
     def save(self, path: archive.FilePath) -> None:
         """Write a versioned checkpoint that holds no pickle. An older one is replaced atomically."""
-        sections, groups = {}, []
+        sections: dict[str, Any] = {}
+        groups = []
         for index, (name, policy) in enumerate(self.policies.items()):
             sections |= {
                 f"policy.{index}": policy.state(),

@@ -7,8 +7,8 @@ from gymnasium import error, logger
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.async_vector_env import AsyncState
 
-from vecconn.backends.workers.host import PythonRecipe
 from vecconn.backends.workers.processes import ProcessPool
+from vecconn.backends.workers.recipes import PythonRecipe
 from vecconn.connector.base import check_time_limit, parse_mode
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.infos import Info

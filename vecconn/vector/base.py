@@ -22,6 +22,7 @@ from vecconn.backends.snapshot import Snapshot
 from vecconn.connector.manual import ManualConnector
 from vecconn.connector.state import TrainingState
 from vecconn.core.buffers import by_env
+from vecconn.core.definition import same_space
 from vecconn.core.html import connector_html
 from vecconn.core.infos import Info
 from vecconn.core.spaces import OBJECT, assembler
@@ -81,7 +82,7 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
                 )
         elif mode == "different":
             self.observation_space = batch_differing_spaces(found * (self.num_envs // len(found)))
-        elif any(space != single for space in found[1:]):
+        elif not all(same_space(space, single) for space in found[1:]):
             raise RuntimeError(
                 f"{type(self).__name__}(..., observation_mode='same') however the sub-environments "
                 "observation spaces are not equivalent. If this is intentional, use "
@@ -107,8 +108,8 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         """The rows whose next action will be used."""
         return self._buffers.alive.copy()
 
-    @property
-    def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def np_random(self) -> Any:
         return self.get_attr("np_random")
 
     @property
@@ -137,16 +138,16 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
             raise ValueError(f"{name} have shape `({self.num_envs},)`, got {mask.shape}")
         if mask.dtype != np.bool_:
             raise TypeError(f"{name} have `dtype=np.bool_`, got {mask.dtype}")
-        if not mask.any():
+        if not np.count_nonzero(mask):
             raise ValueError(
                 f"{name} contain a boolean array with at least one True value, "
                 f"got reset_mask={mask}"
             )
         worlds = by_env(mask, self.connector.num_envs)
-        if (worlds != worlds[:, :1]).any():
+        if worlds.shape[1] > 1 and (worlds != worlds[:, :1]).any():
             raise ValueError(f"{name} name all the agents of a world or none: they reset together.")
-        env_ids = np.flatnonzero(worlds[:, 0])
-        if np.ndim(seed):
+        env_ids = worlds[:, 0].nonzero()[0]
+        if seed is not None and np.ndim(seed):
             if len(seed) != len(worlds):
                 return seed, options, None  # The connector explains the wrong length.
             seed = [seed[env] for env in env_ids]
@@ -164,8 +165,8 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         return self._observations(state), self._backend.infos()
 
     def _step_result(self, state: TrainingState) -> StepResult:
-        infos = self._backend.infos()
-        if self._same_step and len(rows := state.done_rows):
+        infos = self._backend.infos() if self._backend.has_infos else {}
+        if self._same_step and len(rows := self._buffers.done.nonzero()[0]):
             self._add_finals(infos, rows)
         return (
             state.observations.copy() if self._flat and self.copy else self._observations(state),
@@ -179,7 +180,7 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         columns = []
         for leaf, column in zip(self._leaves, self._buffers.frame.leaves[0], strict=True):
             if leaf.dtype is OBJECT:
-                empty = create_empty_array(leaf.space, self.num_envs)
+                empty: Any = create_empty_array(leaf.space, self.num_envs)
                 items = concatenate(leaf.space, column.tolist(), empty)
                 columns.append(deepcopy(items) if self.copy else items)
             else:
@@ -188,7 +189,8 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
 
     def _add_finals(self, infos: Info, rows: np.ndarray) -> None:
         final = np.empty(self.num_envs, object)
-        final[rows] = np.fromiter(final_observations(self._backend, rows), object, len(rows))
+        for row, observation in zip(rows.tolist(), final_observations(self._backend, rows)):  # noqa: B905
+            final[row] = observation
         done = self._buffers.done
         infos["final_obs"], infos["_final_obs"] = final, done.copy()
         infos["final_info"], infos["_final_info"] = self._backend.final_infos(), done.copy()
@@ -246,12 +248,16 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
 def final_observations(backend: Backend, rows: np.ndarray) -> list[Any]:
     """A copy of each row's final observation, as the object that the env would return."""
     buffers = backend.buffers
-    parts = []
+    if len(buffers.final_objects) == len(rows):
+        return [buffers.final_objects[row] for row in rows.tolist()]
+    group, parts = backend.definition.group, []
     for column in buffers.final.leaves[0]:
-        taken = column[rows]
+        taken = column.take(rows, 0)
         parts.append(taken.tolist() if taken.ndim == 1 else list(taken))
-    nest = assembler(backend.definition.group.observation_space)
-    found = parts[0] if nest is next else [nest(iter(row)) for row in zip(*parts, strict=True)]
+    found = parts[0]
+    if group.observation_leaves[0].path:
+        nest = assembler(group.observation_space)
+        found = [nest(iter(row)) for row in zip(*parts, strict=True)]
     if buffers.final_objects:
         return [buffers.final_objects.get(*pair) for pair in zip(rows.tolist(), found, strict=True)]
     return found

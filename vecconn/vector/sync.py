@@ -6,6 +6,7 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from vecconn.connector.manual import ManualConnector
+from vecconn.core.definition import UnlikeObservationsError
 from vecconn.vector.base import ConnectorVectorEnv, ObservationMode, check_observation_mode
 
 
@@ -35,6 +36,11 @@ class SyncVectorEnv(ConnectorVectorEnv):
     ) -> None:
         check_observation_mode(observation_mode)
         self.env_fns = list(env_fns)
-        connector = ManualConnector(self.env_fns, autoreset_mode, max_episode_steps)
+        try:
+            connector = ManualConnector(self.env_fns, autoreset_mode, max_episode_steps)
+        except UnlikeObservationsError as error:  # Programs match on Gymnasium's words.
+            raise RuntimeError(
+                f"SyncVectorEnv(..., observation_mode={observation_mode!r}) however {error}"
+            ) from None
         super().__init__(connector, copy, observation_mode)
         self.envs = connector.environments

@@ -13,6 +13,7 @@ from vecconn.core import seeding
 from vecconn.core.spaces import convert
 from vecconn.environment import base
 from vecconn.environment.fields import Scalar, unknown_name
+from vecconn.environment.options import episode_options, has_own_set_options
 
 # For each option, the envs that it is set for and their values.
 Changes = list[tuple[str, np.ndarray, Any]]
@@ -139,12 +140,12 @@ class Attributes:
         """What these options would change. Changes nothing itself."""
         if not any(options):
             return []
-        own = base.has_own_set_options(self.env)
+        own = has_own_set_options(self.env)
         alike = not own and len(set(map(id, options))) == 1
         groups = [env_ids] if alike else env_ids[:, None]
         changes: dict[str, tuple[list[Any], list[Any]]] = {}
         for ids, given in zip(groups, options, strict=False):
-            given = (given or {}) if lasting else base.episode_options(self.env, given)
+            given = (given or {}) if lasting else episode_options(self.env, given)
             parsed = (
                 self._try_options(ids[0], given) if own else base.parse_options(self.env, given)
             )

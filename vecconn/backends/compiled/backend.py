@@ -61,9 +61,9 @@ class CompiledBackend(Backend):
             episodes.NO_TIME_LIMIT if time_limit in (None, -1) else time_limit
         )
         self.attributes = Attributes(plan, columns, runner)
-        self._everyone, self._first_id = np.arange(num_envs), first_id
+        self._first_id = first_id
         for name, values in (per_env or {}).items():
-            self.attributes.set(name, self._everyone, values)
+            self.attributes.set(name, self.everyone, values)
         self._kernel, self._address, self._bells = runner.kernel, runner.address, runner.bells
         self._actions = [columns[column.name] for column in plan.actions]
         # The usual call passes one array that is already right.
@@ -74,7 +74,7 @@ class CompiledBackend(Backend):
         self._hold, self.has_infos = False, bool(plan.infos)
         self._reporting: np.ndarray | None = None
 
-    @property  # type: ignore[override]
+    @property
     def mode(self) -> int:
         return int(self.runner.words[control.MODE])
 
@@ -93,7 +93,7 @@ class CompiledBackend(Backend):
         elif self._small:
             self._only[...] = actions
         else:
-            self.runner.point(self.plan.actions[0], np.require(actions, None, "CA"))
+            self.runner.point(self.plan.actions[0], np.require(actions, None, ["C", "A"]))
         buffers = self.buffers
         frame = buffers.frame.next
         self.intact = False
@@ -123,7 +123,7 @@ class CompiledBackend(Backend):
         )
         check = check or self._hold or not all(lossless)
         if check:
-            given = strict_columns(self.definition, given, self._everyone, self.buffers.running)
+            given = strict_columns(self.definition, given, self.everyone, self.buffers.running)
         self._store(given, None)
         return STEP_AND_HOLD if self._hold else STEP_CHECKED if check else STEP
 
@@ -146,7 +146,7 @@ class CompiledBackend(Backend):
                 self._run(self.buffers.frame, STEP_AND_HOLD)
                 self._reset_flagged(run[self.columns["flagged"][run]], None, [])
         finally:
-            span[:] = 0, len(self._everyone)
+            span[:] = 0, len(self.everyone)
         self._reporting, self.intact = None, True
 
     def check_reset_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:

@@ -70,7 +70,7 @@ def restore(
                 "Make the batch with the same arguments."
             )
     arrays = _arrays(plan, buffers)
-    expected = {name: (array.shape, array.dtype) for name, array in arrays.items()}
+    expected: dict[str, Any] = {name: (array.shape, array.dtype) for name, array in arrays.items()}
     expected |= {f"shared.{name}": (len(c.shape), c.dtype) for name, c in plan.shared.items()}
     found = {
         name: (array.ndim if name.startswith("shared.") else array.shape, array.dtype)

@@ -12,8 +12,10 @@ from unittest import mock
 import cloudpickle
 
 from vecconn.backends.workers.failures import Failure, WorkerError, first_of
-from vecconn.backends.workers.host import Host, Recipe, Reply, registered_specs
-from vecconn.backends.workers.pool import Pool, Worker
+from vecconn.backends.workers.host import Host, Reply, registered_specs
+from vecconn.backends.workers.pool import Pool
+from vecconn.backends.workers.recipes import Recipe
+from vecconn.backends.workers.worker import Worker
 from vecconn.core.system import require, worker_count
 
 ray = require("ray", "ray")
@@ -103,7 +105,9 @@ class ActorPool(Pool):
             with private_ray():
                 ray.init("local", include_dashboard=False, logging_level="warning")
         ActorPool._local_users += self._uses_local
-        options = {"num_cpus": 1, "scheduling_strategy": "SPREAD"} | (actor_options or {})
+        options: dict[str, Any] = {"num_cpus": 1, "scheduling_strategy": "SPREAD"} | (
+            actor_options or {}
+        )
         self._class, self._start_timeout = ray.remote(**options)(_Actor), start_timeout
         self.workers = []
         try:

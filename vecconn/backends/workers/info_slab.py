@@ -27,7 +27,7 @@ class InfoSlab:
 
     def __init__(self, columns: dict[str, np.ndarray]) -> None:
         self._ids, self._bytes = columns["info.schemas"], columns["info.records"]
-        self._id_of = memoryview(self._ids)
+        self._id_of = self._ids.data
         self._packers: dict[Schema, tuple[int, Any]] = {}
         self._known: dict[int, tuple[Schema, np.ndarray]] = {}
         self._used = True
@@ -65,7 +65,7 @@ class InfoSlab:
                     (v.dtype, v.shape) if type(v) is np.ndarray else type(v) for v in values
                 )
             schema = tuple(info), kinds
-            packer = self._packers.get(schema)
+            packer: Any = self._packers.get(schema)
             if packer is None:
                 records = self._records(schema) if len(self._packers) < 1024 else None
                 digest = hashlib.blake2b(repr(schema).encode(), digest_size=7).digest()

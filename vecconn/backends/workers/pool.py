@@ -1,9 +1,9 @@
 """A batch split over workers: requests, first-ready stepping, failures and restarts."""
 
 import abc
+import bisect
 import itertools
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from multiprocessing import TimeoutError
 from typing import Any
@@ -12,7 +12,9 @@ import numpy as np
 
 from vecconn.backends.base import NO_IDS, Backend, OptionsByEnv
 from vecconn.backends.workers.failures import WorkerError, first_of
-from vecconn.backends.workers.host import Recipe, Reply, result_columns
+from vecconn.backends.workers.host import Reply, result_columns
+from vecconn.backends.workers.recipes import Recipe
+from vecconn.backends.workers.worker import Worker
 from vecconn.core import episodes
 from vecconn.core.buffers import NO_INFO, Buffers, share_of
 from vecconn.core.definition import TrainingDefinition, spread
@@ -21,61 +23,6 @@ from vecconn.core.seeding import Seeds
 
 # How long a full reset waits for a worker that is still busy with a call that was given up.
 _GRACE_SECONDS = 5.0
-
-
-class Worker(abc.ABC):
-    """The parent's end of one worker.
-
-    Attributes:
-        busy: A request is under way.
-        lost: Why the worker is gone, if it is.
-        lasting: The attributes, options and seeds to set again if it is rebuilt.
-        queue: First-ready steps that wait for it, as actions and env ids.
-    """
-
-    def __init__(self, share: range) -> None:
-        self.share, self.busy = share, False
-        self.lost: str | None = None
-        self.lasting: dict[tuple[Any, ...], Any] = {}
-        self.queue: deque[tuple[list[Any], np.ndarray]] = deque()
-        self.stepping: np.ndarray | None = None
-        self.deadline: float | None = None
-
-    def __str__(self) -> str:
-        first, last = self.share[0], self.share[-1]
-        return (
-            f"The worker of env {first}"
-            if first == last
-            else f"The worker of envs {first} to {last}"
-        )
-
-    @abc.abstractmethod
-    def start(self, recipe: Recipe) -> None:
-        """Launch it, and submit the building of its envs."""
-
-    @abc.abstractmethod
-    def submit(self, method: str, *arguments: Any) -> None:
-        """Start a method of `Host`. A dead worker shows in `result`, not here."""
-
-    @abc.abstractmethod
-    def result(self, deadline: float | None) -> Reply | None:
-        """Wait for the reply. Raises `TimeoutError`, or `WorkerError` if the worker is lost."""
-
-    @abc.abstractmethod
-    def kill(self) -> None:
-        """End it now."""
-
-    @abc.abstractmethod
-    def is_ready(self) -> bool:
-        """Whether `result` would return or raise at once."""
-
-    def is_alive(self) -> bool:
-        return not self.lost
-
-    def lose(self, reason: str) -> WorkerError:
-        self.kill()
-        self.busy, self.lost = False, self.lost or reason
-        return WorkerError(f"{self} {self.lost}")
 
 
 class Pool(Backend):
@@ -96,7 +43,6 @@ class Pool(Backend):
         self._recipe, self.restarts_left, self.step_timeout = recipe, max_restarts, step_timeout
         count = min(count, recipe.num_envs)
         self._bounds = [recipe.num_envs * index // count for index in range(count + 1)]
-        self._everyone = np.arange(recipe.num_envs)
         self.workers: list[Any] = []
         self._pending: tuple[str, list[Worker], Any] = ("", [], None)
         self._unsettled = False
@@ -196,19 +142,19 @@ class Pool(Backend):
         """Write a worker's results into the batch."""
         buffers, agents = self.buffers, self.definition.num_agents
         if reply.columns:
-            ours = share_of(result_columns(buffers, False), len(self._everyone), worker.share)
+            ours = share_of(result_columns(buffers, False), len(self.everyone), worker.share)
             for name, column in reply.columns.items():
                 ours[name][...] = column
         first, rows = worker.share.start * agents, len(worker.share) * agents
         if reply.schemas is None and reply.infos is not None:
             buffers.infos[first : first + rows] = [NO_INFO] * rows
-        for ours, theirs in (  # type: ignore[assignment]
+        for target, theirs in (
             (buffers.infos, reply.infos),
             (buffers.final_infos, reply.final_infos),
             (buffers.final_objects, reply.final_objects),
         ):
             for row, value in (theirs or {}).items():
-                ours[first + row] = value
+                target[first + row] = value
 
     def row_final_infos(self) -> dict[int, Info]:
         if self.mode != episodes.SAME_STEP:
@@ -243,10 +189,10 @@ class Pool(Backend):
             self._attach(workers)
             for worker in workers:
                 for (method, name, env), value in worker.lasting.items():
-                    ids = np.array([env - worker.share.start])
+                    ids = [env - worker.share.start]
                     if method == "set_attr":
                         self._ask(
-                            worker, "invoke", "each", (method, ids, name), {"values": [value]}
+                            worker, "invoke", "each", (ids, method, name), {"values": [value]}
                         )
                         continue
                     used = self.buffers.seeds_used[env]
@@ -266,7 +212,7 @@ class Pool(Backend):
             size = len(worker.share)
             try:
                 self._rebuild([worker])
-                self._ask(worker, "reset", self.mode, np.arange(size), [None] * size, [None] * size)
+                self._ask(worker, "reset", self.mode, range(size), [None] * size, [None] * size)
             except (WorkerError, TimeoutError):
                 worker.lose("was lost again while it was being rebuilt.")
                 continue
@@ -285,7 +231,7 @@ class Pool(Backend):
         self.wait()
 
     def start_step(self, actions: Any) -> None:
-        columns = self.checked_columns(actions, self._everyone)
+        columns = self.checked_columns(actions, self.everyone)
         self._begin()
         buffers = self.buffers
         self.intact, self.restarted_ids = False, NO_IDS
@@ -300,7 +246,7 @@ class Pool(Backend):
 
     def start_reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
         self._begin()
-        if len(env_ids) == len(self._everyone) and not self.intact:
+        if len(env_ids) == len(self.everyone) and not self.intact:
             self._rebuild([worker for worker in self.workers if worker.lost])
         if any(options):
             # A worker that cannot unpickle them, or an env that refuses them, stops all.
@@ -325,12 +271,15 @@ class Pool(Backend):
 
     def _split(self, env_ids: np.ndarray, everyone: bool = False) -> list[tuple[Worker, Any, Any]]:
         """For each worker: its own ids of these envs, and where they stand in `env_ids`."""
-        owners = np.searchsorted(self._bounds, env_ids, "right") - 1
-        found = []
-        for index in range(len(self.workers)) if everyone else sorted(set(owners.tolist())):
-            at = (owners == index).nonzero()[0]
-            found.append((self.workers[index], env_ids[at] - self._bounds[index], at))
-        return found
+        parts: dict[int, tuple[list[int], list[int]]] = {}
+        for index in range(len(self.workers) * everyone):
+            parts[index] = [], []
+        for position, env in enumerate(env_ids.tolist()):
+            index = bisect.bisect_right(self._bounds, env) - 1
+            own_ids, at = parts.get(index) or parts.setdefault(index, ([], []))
+            own_ids.append(env - self._bounds[index])
+            at.append(position)
+        return [(self.workers[index], *part) for index, part in parts.items()]
 
     def _start(
         self, kind: str, method: str, env_ids: np.ndarray, arguments: Callable[..., Any]
@@ -347,7 +296,8 @@ class Pool(Backend):
         asked = None if timeout is None else time.monotonic() + timeout
         hung = self._deadline() if kind != "run" else None
         deadline = hung if asked is None else asked if hung is None else min(asked, hung)
-        values, errors, lost = [], [], []
+        values: list[Any] = []
+        errors, lost = [], []
         for worker in workers:
             try:
                 try:
@@ -373,29 +323,28 @@ class Pool(Backend):
         self._unsettled = False
         if errors:
             raise first_of(errors)
-        for worker, error in lost:
+        for worker, loss in lost:
             if kind == "call":
-                raise error  # The next step rebuilds it, and marks the rows.
+                raise loss  # The next step rebuilds it, and marks the rows.
             if moves:
-                self._restart(worker, error)
+                self._restart(worker, loss)
             if kind == "reset":
                 self._ask(worker, *extra[worker])
         if moves:
             if kind == "step":
-                self._drop_stale(self._everyone)
+                self._drop_stale(self.everyone)
             self.intact = True
             return values
         placed = (
-            zip(at.tolist(), value or (), strict=False)
-            for at, value in zip(extra, values, strict=True)
+            zip(at, value or (), strict=False) for at, value in zip(extra, values, strict=True)
         )
         return [value for _, value in sorted(itertools.chain(*placed), key=lambda pair: pair[0])]
 
     def start_each(
         self, operation: str, env_ids: np.ndarray, *common: Any, values: Any = None
     ) -> None:
-        def arguments(ids: np.ndarray, at: np.ndarray) -> Any:
-            return (operation, ids, *common), {
+        def arguments(ids: list[int], at: Any) -> Any:
+            return (ids, operation, *common), {
                 "values": None if values is None else _take(values, at)
             }
 
@@ -423,7 +372,7 @@ class Pool(Backend):
 
     def _remember(self, method: str, env_ids: np.ndarray, settings: Sequence[Any]) -> None:
         for worker, _, at in self._split(env_ids):
-            for index in at.tolist():
+            for index in at:
                 for name, value in settings[index].items():
                     # Last set, last replayed.
                     worker.lasting.pop((method, name, int(env_ids[index])), None)
@@ -506,5 +455,5 @@ class Pool(Backend):
         return finished
 
 
-def _take(values: Any, at: np.ndarray) -> Any:
-    return values[at] if isinstance(values, np.ndarray) else [values[i] for i in at.tolist()]
+def _take(values: Any, at: Any) -> Any:
+    return values[at] if isinstance(values, np.ndarray) else [values[i] for i in at]

@@ -111,9 +111,9 @@ def main(channel: wire.Channel, connection: Any, recipe: Any, libraries: Any) ->
                 reply = host.play(host.actions, None)
             else:
                 reply = host.answer_message(message) if message else host.play_chosen()
-            data = reply and cloudpickle.dumps(reply)
+            data = reply and cloudpickle.dumps(tuple(reply))
         except BaseException as error:
-            data = cloudpickle.dumps(Reply(failure=Failure(error)))
+            data = cloudpickle.dumps(tuple(Reply(failure=Failure(error))))
         if limited:
             words[wire.HOLDS_PERMIT] = False
             permits.release()

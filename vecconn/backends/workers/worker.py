@@ -1,0 +1,66 @@
+"""The parent's end of one worker, whatever carries its messages."""
+
+import abc
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from vecconn.backends.workers.failures import WorkerError
+from vecconn.backends.workers.host import Reply
+from vecconn.backends.workers.recipes import Recipe
+
+
+class Worker(abc.ABC):
+    """The parent's end of one worker.
+
+    Attributes:
+        busy: A request is under way.
+        lost: Why the worker is gone, if it is.
+        lasting: The attributes, options and seeds to set again if it is rebuilt.
+        queue: First-ready steps that wait for it, as actions and env ids.
+    """
+
+    def __init__(self, share: range) -> None:
+        self.share, self.busy = share, False
+        self.lost: str | None = None
+        self.lasting: dict[tuple[Any, ...], Any] = {}
+        self.queue: deque[tuple[list[Any], np.ndarray]] = deque()
+        self.stepping: np.ndarray | None = None
+        self.deadline: float | None = None
+
+    def __str__(self) -> str:
+        first, last = self.share[0], self.share[-1]
+        return (
+            f"The worker of env {first}"
+            if first == last
+            else f"The worker of envs {first} to {last}"
+        )
+
+    @abc.abstractmethod
+    def start(self, recipe: Recipe) -> None:
+        """Launch it, and submit the building of its envs."""
+
+    @abc.abstractmethod
+    def submit(self, method: str, *arguments: Any) -> None:
+        """Start a method of `Host`. A dead worker shows in `result`, not here."""
+
+    @abc.abstractmethod
+    def result(self, deadline: float | None) -> Reply | None:
+        """Wait for the reply. Raises `TimeoutError`, or `WorkerError` if the worker is lost."""
+
+    @abc.abstractmethod
+    def kill(self) -> None:
+        """End it now."""
+
+    @abc.abstractmethod
+    def is_ready(self) -> bool:
+        """Whether `result` would return or raise at once."""
+
+    def is_alive(self) -> bool:
+        return not self.lost
+
+    def lose(self, reason: str) -> WorkerError:
+        self.kill()
+        self.busy, self.lost = False, self.lost or reason
+        return WorkerError(f"{self} {self.lost}")

@@ -1,0 +1,86 @@
+"""The adapter of vecconn's own envs."""
+
+from typing import Any
+
+from vecconn.core.buffers import NO_INFO, Buffers
+from vecconn.environment import base
+from vecconn.environment.adapters.base import Adapter, Options
+from vecconn.environment.options import episode_options, has_own_set_options, set_attribute
+from vecconn.environment.slot import ByAgent
+
+
+class NativeAdapter(Adapter):
+    """A `SingleAgentEnvironment` or `MultiAgentEnvironment`, as plain Python.
+
+    Its `options` wait for the next reset, and are then the env's to keep.
+    """
+
+    strict = True
+
+    def __init__(self, env: base.Environment) -> None:
+        super().__init__(env, base.agents_of(env))
+        self.time_limit = env.max_episode_steps
+        self._single = isinstance(env, base.SingleAgentEnvironment)
+        self._positions = {agent: position for position, agent in enumerate(self.agents)}
+        self._undo: dict[str, Any] = {}
+
+    def bind(self, buffers: Buffers, index: int, env_id: int) -> None:
+        super().bind(buffers, index, env_id)
+        self._out: Any = self.slots[0] if self._single else ByAgent(self.slots, self._positions)
+
+    def reset(self, seed: int | None, options: Options | None) -> None:
+        env, buffers = self.env, self.buffers
+        if seed is not None:
+            env.seed(seed)
+        if options or self.options or self._undo:
+            self._apply(episode_options(env, options))
+        for slot in self.slots:
+            slot.clear()
+            slot.present = True
+        env.reset(self._out)
+        for slot in self.slots:
+            buffers.infos[slot.row] = slot.info if slot.present else NO_INFO
+            buffers.present[slot.row] = slot.present
+
+    def _apply(self, episode: Options) -> None:
+        env = self.env
+        vars(env).update(self._undo)
+        self._undo = {}
+        if self.options:
+            options, self.options = self.options, {}
+            env.set_options(options)
+        if episode:
+            before = {name: getattr(env, name, None) for name in env._options}
+            env.set_options(episode)
+            self._undo = {
+                name: value
+                for name, value in before.items()
+                if name in episode or getattr(env, name, None) is not value
+            }
+
+    def step(self, action: Any) -> None:
+        if self._single:
+            slot = self._out
+            slot.clear()
+            self.env.step(action, slot)
+            slot.flush()
+            return
+        buffers = self.buffers
+        for slot in self.slots:
+            slot.clear()
+            slot.present = bool(buffers.running[slot.row])
+        actions = action if buffers.definition.multi_agent else [action]
+        self.env.step(ByAgent(actions, self._positions), self._out)
+        for slot in self.slots:
+            slot.flush()
+            buffers.present[slot.row] = slot.present
+
+    def check_options(self, lasting: bool, options: Options) -> None:
+        if not has_own_set_options(self.env):
+            env = self.env
+            base.parse_options(env, options if lasting else episode_options(env, options))
+
+    def set_attr(self, name: str, value: Any) -> None:
+        set_attribute(self.env, name, value)
+        self._undo.pop(name, None)
+        self.options.pop(name, None)
