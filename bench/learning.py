@@ -59,10 +59,16 @@ def main(envs, seeds, figure):
                 alpha=0.5,
             )
         axes.set(title=env.partition(":")[0], xlabel="seconds", ylabel="return")
-        line = f"{env}: random {random_score(env):.1f}; trained {min(scores):.1f} to {max(scores):.1f} in at most {max(seconds):.1f} s"
+        line = (
+            f"{env}: random {random_score(env):.1f}; trained {min(scores):.1f} to "
+            f"{max(scores):.1f} in at most {max(seconds):.1f} s"
+        )
         if target:
             axes.axhline(target, color="grey", linestyle=":")
-            line += f"; {sum(each >= target for each in scores)} of {len(scores)} solved; training return at {target} after {np.median(reached):.1f} s"
+            line += (
+                f"; {sum(each >= target for each in scores)} of {len(scores)} solved; "
+                f"training return at {target} after {np.median(reached):.1f} s"
+            )
         print(line, flush=True)
     canvas.savefig(figure, dpi=90)
 

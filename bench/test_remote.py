@@ -18,9 +18,11 @@ states = messages.TrainingState.FromString(reply.training_state)
 initial = messages.InitialState.FromString(reply.initial_state)
 def update(data, context):
     messages.Step.FromString(messages.StateUpdate.FromString(data).step)
-    return messages.State(training_state=states.SerializeToString(), initial_state=initial.SerializeToString()).SerializeToString()
+    first, second = states.SerializeToString(), initial.SerializeToString()
+    return messages.State(training_state=first, initial_state=second).SerializeToString()
 handlers = {"UpdateState": grpc.unary_unary_rpc_method_handler(update)}
-server = grpc.server(ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler("Schola.GymService", handlers)])
+service = grpc.method_handlers_generic_handler("Schola.GymService", handlers)
+server = grpc.server(ThreadPoolExecutor(8), [service])
 print(server.add_insecure_port("127.0.0.1:0"), flush=True)
 server.start()
 server.wait_for_termination()

@@ -68,7 +68,12 @@ def test_ppo(race, env, size, contender):
         race.call(train, steps, 3)
 
 
-FIRST_STEP = "import vecconn; c = vecconn.make_connector({!r}); c.reset(); c.step(c.training_definition.group.sample_actions())"
+FIRST_STEP = """
+import vecconn
+connector = vecconn.make_connector({!r})
+connector.reset()
+connector.step(connector.training_definition.group.sample_actions())
+"""
 
 
 @pytest.mark.cases(

@@ -118,7 +118,8 @@ def test_errors_and_the_loss_of_a_node(cluster, closing):
 def test_a_ray_that_we_start_ends_with_the_last_close(python):
     done = python("""
         import ray, vecconn
-        first, second = (vecconn.make_vec("CartPole-v1", 2, "ray", {"actor_options": {"num_cpus": 0}}, num_workers=1) for _ in range(2))
+        arguments = "CartPole-v1", 2, "ray", {"num_workers": 1}
+        first, second = vecconn.make_vec(*arguments), vecconn.make_vec(*arguments)
         print(ray.nodes()[0]["NodeManagerAddress"])
         first.close()
         print(second.reset()[0].shape)

@@ -249,7 +249,7 @@ def test_one_trainer_after_another(serve, closing):
             vecconn.make_vec(address)
         assert closing(Raw(server)).refused("UpdateState", CLOSED)[0] == CODES.FAILED_PRECONDITION
         server.environments[0].trouble = (lambda: 1 / 0,)
-        with pytest.raises(RuntimeError, match="ZeroDivisionError.*env 0"):
+        with pytest.raises(RuntimeError, match=r"ZeroDivisionError.*env 0"):
             first.step([0])
         first.reset()
         assert first.step([0])[0][0, 0] == 1
@@ -275,9 +275,9 @@ def test_what_the_protocol_cannot_carry_is_refused(serve, closing):
     server.environments[0].reset = lambda **_: ([0], {})
     envs = closing(vecconn.make_vec(server.transport.address))
     envs.reset()
-    with pytest.raises(ValueError, match="16777217.*float32"):
+    with pytest.raises(ValueError, match=r"16777217.*float32"):
         envs.step([[2**24 + 1]])
-    with pytest.raises(RuntimeError, match="16777217.*float32"):
+    with pytest.raises(RuntimeError, match=r"16777217.*float32"):
         envs.step([[5]])
     with pytest.raises(OSError, match="port is in use"):
         vecconn.make_server(Counter, port=server.transport.port)

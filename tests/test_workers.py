@@ -305,7 +305,8 @@ def test_a_missing_main_guard_says_so(context, python):
 SCRIPT = """
 import sys, time, numpy as np, vecconn, toys
 if __name__ == "__main__":
-    envs = vecconn.AsyncVectorEnv([toys.Fragile] * 2, context=sys.argv[1], daemon=sys.argv[2] != "end")
+    settings = {"context": sys.argv[1], "daemon": sys.argv[2] != "end"}
+    envs = vecconn.AsyncVectorEnv([toys.Fragile] * 2, **settings)
     envs.reset()
     envs.set_attr("trouble", 0.0 if sys.argv[2] == "end" else 1.0)
     print(*(process.pid for process in envs.processes), flush=True)

@@ -89,13 +89,15 @@ def check_env(cls: Any, steps: int = 300, seed: int = 0, **options: Any) -> Chec
                 plain,
                 again,
                 0,
-                f"differs between two runs with one seed, at {when}. Draw only from `self.np_random`, and keep no state outside the env",
+                f"differs between two runs with one seed, at {when}. Draw only from "
+                "`self.np_random`, and keep no state outside the env",
             )
             _compare(
                 plain,
                 dirty,
                 0,
-                f"is not written whole, at {when}. It holds old values on entry, so write every part on every path",
+                f"is not written whole, at {when}. It holds old values on entry, so write "
+                "every part on every path",
             )
             _check_spaces(plain, when)
             for other in compiled:
@@ -103,7 +105,8 @@ def check_env(cls: Any, steps: int = 300, seed: int = 0, **options: Any) -> Chec
                     plain,
                     other,
                     _TOLERANCE,
-                    f"differs between plain Python and compiled code, at {when}. Look for integer overflow, or state that is not a declared field",
+                    f"differs between plain Python and compiled code, at {when}. Look for "
+                    "integer overflow, or state that is not a declared field",
                 )
             episodes += len(plain.training_state.completed_ids)
         backend: Any = compiled and compiled[0].backend
@@ -173,7 +176,8 @@ def _check_spaces(connector: ManualConnector, when: str) -> None:
         for value, row in zip(values, rows, strict=True):
             if not leaf.space.contains(np.asarray(value) if not leaf.dtype.hasobject else value):
                 raise CheckError(
-                    f"`{leaf.label('observation')}` of env {row // agents} is outside its space, at "
+                    f"`{leaf.label('observation')}` of env {row // agents} is outside its "
+                    "space, at "
                     f"{when}: {value} is not in {leaf.space}. Widen the space, or clip the value."
                 )
     if not np.isfinite(rewards := connector.training_state.rewards).all():

@@ -91,7 +91,8 @@ def train(
     folder.draw(result)
     last = result.history[-1]
     echo(
-        f"Return {last['episode_return']:.5g} after {result.steps:,} steps, in {last['seconds']:.1f} s."
+        f"Return {last['episode_return']:.5g} after {result.steps:,} steps, in "
+        f"{last['seconds']:.1f} s."
     )
     if interrupted:
         echo(f"Saved. Go on with: vecconn train --resume {shlex.quote(str(folder.path))}")
@@ -118,7 +119,8 @@ def evaluate(
     )
     score = score_policy(policy, folder.env, episodes, seed=seed, env_kwargs=keywords)
     echo(
-        f"Mean return {score.mean:.5g} ± {score.standard_error:.2g} over {episodes} episodes of {folder.env}."
+        f"Mean return {score.mean:.5g} ± {score.standard_error:.2g} over {episodes} episodes "
+        f"of {folder.env}."
     )
     if gif is not None:
         record(policy, folder.env, gif_steps, seed=seed, env_kwargs=keywords).save(gif)

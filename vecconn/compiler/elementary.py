@@ -108,7 +108,8 @@ def _rare_library(codegen: Any, name: str) -> Any:
     for lanes in _LANES:
         vector, mask = f"<{lanes} x double>", f"<{lanes} x i1>"
         lines += [
-            f"define {vector} @{scalar}_all{lanes}({vector} %x, {vector} %y) noinline cold {pure} {{",
+            f"define {vector} @{scalar}_all{lanes}({vector} %x, {vector} %y)",
+            f"noinline cold {pure} {{",
             f"%r = {_RARE[name].format(vector, f'v{lanes}f64')}\nret {vector} %r }}",
             f"define {vector} @{scalar}{lanes}({vector} %x, {vector} %y, {mask} %m)",
             f"alwaysinline {pure} {{\n%any = call i1 @llvm.vector.reduce.or.v{lanes}i1({mask} %m)",
@@ -122,7 +123,8 @@ def _rare_library(codegen: Any, name: str) -> Any:
         f"@llvm.compiler.used = appending global [{len(_LANES)} x ptr] [{kept}],",
         'section "llvm.metadata"',
         f"define double @vecconn_rare_{name}(double %x, double %y) alwaysinline {pure} {{",
-        f'%r = call double @{scalar}(double %x, double %y) "vector-function-abi-variant"="{variants}"',
+        f"%r = call double @{scalar}(double %x, double %y)",
+        f'"vector-function-abi-variant"="{variants}"',
         "ret double %r }",
     ]
     module = llvm.parse_assembly("\n".join(lines))

@@ -104,7 +104,7 @@ class _Visitor:
         return function
 
     def _finish(self, visited: Any) -> None:
-        """Return the first failure. As a reduction in the main loop, this would often block SIMD."""
+        """Return the first failure. Inside the main loop, this would often block SIMD."""
         builder = self.builder
         worst = cgutils.alloca_once_value(builder, WORD(0))
         with cgutils.for_range(builder, visited) as loop:

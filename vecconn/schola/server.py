@@ -216,6 +216,7 @@ class ScholaServer(Transport):
             if early
             else _CODES.INVALID_ARGUMENT
         )
+        summary = str(error).partition("\n")[0]
         # Notes of one line name the env. Tracebacks stay on this machine.
         notes = [note for note in getattr(error, "__notes__", ()) if "\n" not in note]
         if self._call is not None:
@@ -223,7 +224,7 @@ class ScholaServer(Transport):
                 code,
                 " ".join(
                     [
-                        f"{type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}",
+                        f"{type(error).__name__}: {summary}",
                         *notes,
                     ]
                 ),

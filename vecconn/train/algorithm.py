@@ -228,7 +228,8 @@ class _Learner:
         if not np.isfinite(statistics).all():
             raise FloatingPointError(
                 "The loss or its gradient is not finite, though observations and rewards are: the "
-                "network has diverged. Lower `learning_rate`, or normalise observations and rewards."
+                "network has diverged. Lower `learning_rate`, or normalise observations and "
+                "rewards."
             )
         if not self._first:
             policy.features.update(columns, counted)

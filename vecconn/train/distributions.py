@@ -74,7 +74,7 @@ def sample(
     log_probs: Any,
     scratch: Any,
 ) -> None:
-    """Turns noise, uniform for discrete parts and else normal, into actions. Spoils `parameters`."""
+    """Turns uniform noise (normal for a Gaussian) into actions. Spoils `parameters`."""
     size, first = actions.shape[1], 0
     for row in range(len(rows)):
         log_probs[row] = 0

@@ -38,7 +38,10 @@ class Evaluation:
         return float(self.returns.std(ddof=1) / count**0.5) if count > 1 else np.nan
 
     def __repr__(self) -> str:
-        return f"Evaluation(mean={self.mean:.5g} ± {self.standard_error:.2g}, episodes={len(self.returns)})"
+        return (
+            f"Evaluation(mean={self.mean:.5g} ± {self.standard_error:.2g}, "
+            f"episodes={len(self.returns)})"
+        )
 
 
 def _play(policy: Callable[..., Any], connector: ManualConnector, seed: int) -> Iterator[Any]:

@@ -140,7 +140,7 @@ def _forward(model: Any, net: int, inputs: Any, count: int, activations: Any) ->
 def _backward(
     model: Any, net: int, inputs: Any, count: int, activations: Any, slopes: Any, gradient: Any
 ) -> None:
-    """Adds to `gradient`. `slopes` is laid out as `activations`, and holds the outputs' gradient."""
+    """Adds to `gradient`. `slopes`, laid out as `activations`, holds the outputs' gradient."""
     blas, weights, networks, spreads = model
     layers = networks[net]
     for layer in range(len(layers) - 1, -1, -1):

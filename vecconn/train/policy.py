@@ -30,7 +30,8 @@ class Policy:
             action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary | spaces.Box
         ):
             raise TypeError(
-                f"PPO takes Discrete, MultiDiscrete, MultiBinary and Box actions, not {action_space}. "
+                "PPO takes Discrete, MultiDiscrete, MultiBinary and Box actions, not "
+                f"{action_space}. "
                 "Flatten them with an action wrapper."
             )
         (self._leaf,) = leaves_of(action_space)

@@ -50,7 +50,7 @@ class Result:
         return int(self.history[-1]["steps"]) if self.history else 0
 
     def save(self, path: archive.FilePath) -> None:
-        """Write a versioned checkpoint that holds no pickle. An older one is replaced atomically."""
+        """Write a versioned checkpoint that holds no pickle. It replaces a file atomically."""
         sections: dict[str, Any] = {}
         groups = []
         for index, (name, policy) in enumerate(self.policies.items()):
@@ -83,7 +83,10 @@ class Result:
 
     def __repr__(self) -> str:
         last = self.history[-1] if self.history else {"seconds": 0, "episode_return": np.nan}
-        return f"Result(steps={self.steps:,}, seconds={last['seconds']:.1f}, episode_return={last['episode_return']:.4g})"
+        return (
+            f"Result(steps={self.steps:,}, seconds={last['seconds']:.1f}, "
+            f"episode_return={last['episode_return']:.4g})"
+        )
 
     def _repr_html_(self) -> str:
         last = self.history[-1] if self.history else {}

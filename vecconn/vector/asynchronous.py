@@ -163,10 +163,11 @@ class AsyncVectorEnv(ConnectorVectorEnv):
     def close_extras(
         self, timeout: float | None = None, terminate: bool = False, **kwargs: Any
     ) -> None:
-        """Close the envs. Workers that take longer than `timeout` are killed; all, if `terminate`."""
+        """Close the envs. Workers are killed after `timeout`, or at once if `terminate`."""
         if self._state is not AsyncState.DEFAULT:
             logger.warn(
-                f"Calling `close` while waiting for a pending call to `{self._state.value}` to complete."
+                f"Calling `close` while waiting for a pending call to `{self._state.value}` "
+                "to complete."
             )
         self._pool.close_timeout = 0 if terminate else timeout
         self.connector.close()

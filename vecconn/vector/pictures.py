@@ -58,4 +58,5 @@ class Animation:
         return f"Animation({self._frames} frames)"
 
     def _repr_html_(self) -> str:
-        return f'<img alt="{self!r}" src="data:image/gif;base64,{base64.b64encode(self.gif).decode()}">'
+        data = base64.b64encode(self.gif).decode()
+        return f'<img alt="{self!r}" src="data:image/gif;base64,{data}">'

@@ -67,7 +67,8 @@ class ActorWorker(Worker):
             placed, until = self._placed
             if time.monotonic() > until and not ray.wait([placed], timeout=0)[0]:
                 raise self.lose(
-                    f"found no place on the cluster within {self._start_timeout} s. Free some CPUs, "
+                    f"found no place on the cluster within {self._start_timeout} s. Free some "
+                    "CPUs, "
                     "lower `num_workers`, or raise `start_timeout`."
                 ) from None
             raise TimeoutError from None

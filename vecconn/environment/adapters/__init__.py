@@ -1,23 +1,15 @@
 """Thin per-env adapters: each kind of env, behind one interface that writes into its slots."""
 
-import abc
-import struct
 import sys
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium
 
-from vecconn.core.buffers import NO_INFO, Buffers
-from vecconn.core.definition import SINGLE_AGENT, Agents, InteractionDefinition
-from vecconn.core.infos import detach, duplicate
-from vecconn.core.spaces import store, store_all
-from vecconn.environment.adapters.base import Adapter, Options
+from vecconn.environment.adapters.base import Adapter
 from vecconn.environment.adapters.for_gymnasium import GymnasiumAdapter
 from vecconn.environment.adapters.for_pettingzoo import PettingZooAdapter
 from vecconn.environment.adapters.for_vecconn import NativeAdapter
 from vecconn.environment.base import Environment
-from vecconn.environment.slot import ByAgent, Slot
 
 
 def environment_types() -> tuple[type, ...]:
