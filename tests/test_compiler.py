@@ -125,6 +125,23 @@ def test_the_language_that_researchers_write():
     assert vecconn.check_env(Language, steps=40, extra=3, size=4).episodes > 8
 
 
+def small_arrays(self, action, out):
+    point = np.clip(np.array(OFFSETS[action]) + self.cells[:2], a_min=0, a_max=3)
+    best = None
+    for cell in point:
+        if best is None or cell > best:
+            best = cell
+    out.observation = np.concatenate([point, [self.x, float(action > 1)]])
+    out.observation = out.observation[::-1]
+    out.observation[0] = best
+    out.reward = np.linalg.norm(point) + np.dot(point, point) + TABLE[action] @ TABLE[1]
+    out.terminated = any([cell > 0 for cell in point]) and all([action > 0, self.x > 0])  # noqa: C419
+
+
+def test_small_array_numpy():
+    assert vecconn.check_env(with_step(small_arrays), steps=20).episodes > 8
+
+
 class Nested(vecconn.SingleAgentEnvironment):
     def initialize(self):
         inner = spaces.Tuple([spaces.Discrete(9), spaces.MultiBinary(3)])

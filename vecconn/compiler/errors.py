@@ -26,6 +26,11 @@ _KNOWN = [
         "Use a `for` loop or a list comprehension.",
     ),
     (
+        r">>> tuple\(",
+        "`tuple` cannot make a tuple of a length that is unknown when compiling.",
+        "Write the items out, as in `grid[position[0], position[1]]`.",
+    ),
+    (
         r"Cannot unify (.*?) and (.*?) for '",
         "A value is {0} on one path and {1} on another.",
         "Give it one type, or use two names.",

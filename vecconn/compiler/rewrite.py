@@ -26,6 +26,9 @@ _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _TO_INTEGER = (int, round, math.floor, math.ceil, math.trunc, np.int64, np.int32)
 _COMPARISONS = (operator.eq, operator.ne, operator.is_, operator.is_not, operator.contains)
 
+_JOINS = ("concatenate", "hstack", "vstack", "stack")
+_BOUNDS = {"a_min": 0, "min": 0, "a_max": 1, "max": 1}
+
 _Known = collections.namedtuple("_Known", "value")
 _Instance = collections.namedtuple("_Instance", "view variable after", defaults=[None])
 _Bound = collections.namedtuple("_Bound", "function variable")
@@ -207,6 +210,8 @@ class Rewriter:
     def constant(self, value: Any, single: bool) -> Any:
         if function := python_function(value):
             value = self.linker.link(function)
+        elif value is any or value is all:
+            value = SUBSTITUTES[value, 1]
         elif value is super or (is_namespace(value) and single and not numba_knows(value)):
             value = None  # Only its attributes are used, and those are resolved here.
         value = frozen(value)
@@ -263,6 +268,15 @@ class Rewriter:
             return call
         if function in _TO_INTEGER and len(call.args) == 1:
             self.located(stores.check_whole, call.args[0])
+        if function is np.clip and {name for name, _ in call.kws} <= _BOUNDS.keys():
+            bounds = sorted(call.kws, key=lambda pair: _BOUNDS[pair[0]])
+            call.args, call.kws = [*call.args, *(value for _, value in bounds)], ()
+        if function.__name__ in _JOINS and call.args:
+            # numba joins only a tuple of arrays.
+            display = self.definitions[call.args[0].name][0]
+            if getattr(display, "op", "") in ("build_list", "build_tuple"):
+                parts = [self.new(self.call(np.asarray, item)) for item in display.items]
+                call.args = [self.new(ir.Expr.build_tuple(parts, self.loc)), *call.args[1:]]
         if (function, len(call.args)) in SUBSTITUTES and not call.kws:
             return self.call(SUBSTITUTES[function, len(call.args)], *call.args)
         # `out.observation = np.array([x, y])` needs no array.
@@ -309,7 +323,9 @@ class Rewriter:
             return self.only_read(use.target.name)
         if value.op == "call":
             callee = self.definitions[value.func.name][0]
-            return getattr(callee, "op", "") == "getattr" and callee.attr in ("array", "choice")
+            if getattr(callee, "op", "") == "getattr":
+                return callee.attr in ("array", "choice", *_JOINS)
+            return isinstance(callee, ir.Global) and callee.value in (any, all, sum, min, max)
         if value.op == "getitem":
             index = self.definitions[value.index.name][0]
             sliced = getattr(index, "op", "") == "call" and self.known(index.func) in (slice, None)

@@ -43,7 +43,11 @@ def _check_member(kind: View, member: Column | Node, value: Any) -> None:
             f"{ndim} dimensions. To fill an array, assign to `[:]`."
         )
     is_field = member.name.startswith("self.") and not ndim
-    if is_field and member.dtype.kind != "f" and isinstance(value, types.Float):
+    if (
+        is_field
+        and member.dtype.kind != "f"
+        and isinstance(getattr(value, "type", value), types.Float)
+    ):
         raise refusal(
             f"A float is stored in the {member.dtype} field `{member.name}`. "
             "Convert it with int(), or annotate the field as float."

@@ -42,6 +42,8 @@ class Region(NamedTuple):
 
 
 def depth_of(kind: Any) -> int:
+    if isinstance(kind, types.Optional):
+        return depth_of(kind.type)
     if isinstance(kind, types.BaseTuple) and len(kind):
         return 1 + depth_of(kind[0])
     if not isinstance(kind, (*Number, types.Array, types.IntEnumMember)):
@@ -59,7 +61,9 @@ class Writer:
 
     def write(self, target: Region, kind: Any, value: Any) -> None:
         context, builder = self.context, self.builder
-        if isinstance(kind, types.Array):
+        if isinstance(kind, types.Optional):  # The cast raises on None.
+            self.write(target, kind.type, context.cast(builder, value, kind, kind.type))
+        elif isinstance(kind, types.Array):
             self._copy(target, Region.of(context, builder, kind, value))
         elif len(target.shape) > depth_of(kind):
             with cgutils.for_range(builder, target.shape[0]) as loop:
