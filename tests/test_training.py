@@ -69,6 +69,13 @@ def test_truncation_bootstraps(mode):
     assert not envs.closed
 
 
+@pytest.mark.parametrize(("limit", "gamma"), [(4, 0.75), (200, 0.99), (None, 0.99)])
+def test_the_default_discount_looks_no_further_than_the_time_limit(limit, gamma):
+    keywords = {"length": 300 if limit else 4, "max_episode_steps": limit}
+    result = ppo(Counter, env_kwargs=keywords, num_envs=8, total_steps=1)
+    assert result.history[-1]["gamma"] == gamma
+
+
 class Matching(gymnasium.Env):
     """One step, paid for the action that the cue asks for."""
 

@@ -17,7 +17,9 @@ _SAVE_SECONDS = 30
 
 def train(
     env: Annotated[str | None, Argument(help="An id, module:Class or schola://host:port.")] = None,
-    total_steps: Annotated[float | None, Option(help="A million by default.")] = None,
+    total_steps: Annotated[
+        float | None, Option(help="By default 1e6; 2e6 for Box actions.")
+    ] = None,
     num_envs: int | None = None,
     horizon: int | None = None,
     minibatches: int | None = None,

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.normalization import ReturnScaler, RunningMoments
@@ -25,6 +26,8 @@ from vecconn.train.sources import connected, reset_independently
 
 _DEFAULT_ENVS = 256, 16
 _DEFAULT_BATCH = 8192
+_DEFAULT_STEPS = 1_000_000
+_DEFAULT_GAMMA = 0.99
 _WINDOW = 100
 
 
@@ -71,7 +74,7 @@ def ppo(
             for record in _train(result, connector):
                 if progress:
                     bar.set_postfix_str(f"return {record['episode_return']:.4g}", refresh=False)
-                    bar.update(min(result.steps, chosen.total_steps) - bar.n)
+                    bar.update(min(result.steps, bar.total) - bar.n)
                 if callback is not None and callback(result) in (False,):
                     break
     return result
@@ -83,7 +86,7 @@ def _bar(result: Result, shown: bool) -> Any:
     from tqdm import tqdm
 
     # Plain text, which a terminal and a notebook both show, with no widgets to install.
-    total = result.settings.total_steps
+    total = result.settings.total_steps or 0
     return tqdm(total=total, initial=min(result.steps, total), unit=" steps", unit_scale=True)
 
 
@@ -96,7 +99,11 @@ def _complete(settings: Settings, connector: ManualConnector) -> Settings:
             "minibatches. Lower `minibatches`, or raise `num_envs` or `horizon`."
         )
     seed = secrets.randbits(32) if settings.seed is None else settings.seed
-    return dataclasses.replace(settings, num_envs=connector.num_envs, horizon=horizon, seed=seed)
+    continuous = any(isinstance(group.action_space, Box) for group in connector.groups.values())
+    steps = settings.total_steps or _DEFAULT_STEPS * (1 + continuous)
+    return dataclasses.replace(
+        settings, total_steps=steps, num_envs=connector.num_envs, horizon=horizon, seed=seed
+    )
 
 
 def _start(settings: Settings, connector: ManualConnector, network: Any) -> Result:
@@ -125,7 +132,7 @@ def _go_on(result: Result, settings: Settings, connector: ManualConnector) -> Re
 
 def _train(result: Result, connector: ManualConnector) -> Iterator[dict[str, float]]:
     settings, policies, generator = result.settings, result.policies, result.generator
-    horizon = settings.horizon or 0
+    horizon, total_steps = settings.horizon or 0, settings.total_steps or 0
     learners = {name: _Learner(result, name, group) for name, group in connector.groups.items()}
     collect = (
         partial(collect_remotely, connector)
@@ -134,9 +141,9 @@ def _train(result: Result, connector: ManualConnector) -> Iterator[dict[str, flo
     )
     batch_size = horizon * connector.training_definition.num_rows
     started = time.perf_counter() - (result.history[-1]["seconds"] if result.history else 0)
-    while result.steps < settings.total_steps:
+    while result.steps < total_steps:
         before = time.perf_counter()
-        left = 1 - result.steps / settings.total_steps
+        left = 1 - result.steps / total_steps
         rate = settings.learning_rate * (left if settings.anneal_learning_rate else 1)
         noise = {}
         for name, policy in policies.items():
@@ -164,10 +171,18 @@ class _Learner:
     def __init__(self, result: Result, name: str, group: Any) -> None:
         self._settings, self._generator = result.settings, result.generator
         self._policy, self._agents = result.policies[name], len(group.agents)
-        self._scaler = ReturnScaler(group.num_rows, result.settings.gamma)
+        self._scaler = ReturnScaler(group.num_rows, _DEFAULT_GAMMA)
         self._scaler.moments = result.return_moments[name]
         self._recent = np.zeros((0, 2))
         self._first = not result.history
+        self._longest, self._limited = 1.0, False
+
+    def _gamma(self, steps: Experience) -> float:
+        self._longest = float(steps.totals[:, 1].max(initial=self._longest))
+        self._limited |= bool(len(steps.final_rows) and len(steps.totals))
+        if self._settings.gamma is not None:
+            return self._settings.gamma
+        return min(_DEFAULT_GAMMA, 1 - 1 / self._longest) if self._limited else _DEFAULT_GAMMA
 
     def learn(self, steps: Experience, rate: float) -> dict[str, float]:
         settings, policy, network = self._settings, self._policy, self._policy.network
@@ -185,13 +200,14 @@ class _Learner:
         features = policy.features.encode(columns)
 
         rewards = steps.rewards
+        self._scaler.gamma = gamma = self._gamma(steps)
         if settings.normalize_rewards:
             self._scaler.update(rewards, steps.terminated | steps.truncated, steps.active)
             rewards = self._scaler.scale(rewards)
         values = network.values(features).reshape(horizon + 1, rows)
         final_values = network.values(policy.features.encode(steps.final_leaves))
         advantages, returns = estimate_advantages(
-            steps, rewards, values, final_values, settings.gamma, settings.gae_lambda
+            steps, rewards, values, final_values, gamma, settings.gae_lambda
         )
 
         statistics = np.zeros(len(STATISTICS))
@@ -238,5 +254,10 @@ class _Learner:
         ended = len(steps.totals)
         self._recent = np.concatenate([self._recent, steps.totals])[-max(ended, _WINDOW) :]
         means = self._recent.mean(axis=0).tolist() if len(self._recent) else [math.nan] * 2
-        record = {"episodes": ended, "episode_return": means[0], "episode_length": means[1]}
+        record = {
+            "gamma": gamma,
+            "episodes": ended,
+            "episode_return": means[0],
+            "episode_length": means[1],
+        }
         return record | dict(zip(STATISTICS, statistics.tolist(), strict=True))

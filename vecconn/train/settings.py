@@ -15,7 +15,8 @@ class Settings:
     """Every keyword of `ppo`. One set of defaults serves all envs; none depends on an id.
 
     Attributes:
-        total_steps: Steps to train for, over all rows. It is rounded up to whole rollouts.
+        total_steps: Steps to train for, over all rows. By default a million, or two million with Box
+            actions. It is rounded up to whole rollouts.
         num_envs: By default 256 compiled envs, or 16 Python envs.
         horizon: Steps a rollout. By default what gives 8,192 transitions, from 32 to 256.
         minibatches: Gradient steps in each epoch.
@@ -23,7 +24,9 @@ class Settings:
         seed: Decides the whole run. By default a random one, recorded in the result.
         learning_rate: Adam's step size at the start.
         anneal_learning_rate: Whether it falls linearly to zero.
-        gamma: The discount.
+        gamma: The discount. By default 0.99, or `1 - 1 / n` if that is less and a time limit keeps
+            episodes to n steps: a value that looks much further ahead than any episode runs is
+            mostly guesswork, and misleads the policy.
         gae_lambda: The decay of the advantage estimate.
         clip_range: How far the probability ratio may stray from 1.
         entropy_coefficient: By default 0.01 for discrete actions and 0 for Box.
@@ -40,7 +43,7 @@ class Settings:
         threads: For the default networks; by default one a CPU. The result does not depend on it.
     """
 
-    total_steps: int = 1_000_000
+    total_steps: int | None = None
     num_envs: int | None = None
     horizon: int | None = None
     minibatches: int = 8
@@ -48,7 +51,7 @@ class Settings:
     seed: int | None = None
     learning_rate: float = 2e-3
     anneal_learning_rate: bool = True
-    gamma: float = 0.99
+    gamma: float | None = None
     gae_lambda: float = 0.95
     clip_range: float = 0.2
     entropy_coefficient: float | None = None
