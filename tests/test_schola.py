@@ -266,6 +266,18 @@ def test_one_trainer_after_another(serve, closing):
     assert closing(vecconn.make_vec(address)).reset()[0][0, 0] == 0
 
 
+@pytest.mark.parametrize(("env", "mode"), [(GymCounter, None), (Counter, "async"), (Counter, None)])
+def test_a_trainers_options_do_not_reach_the_next(env, mode, serve):
+    address, ends = serve(env, vectorization_mode=mode).transport.address, []
+    with vecconn.make_vec(address) as envs, pytest.raises(RuntimeError, match="long"):
+        envs.reset(options={"length": "long"})
+    for options in ({"length": 1}, None):
+        with vecconn.make_vec(address) as envs:
+            envs.reset(options=options)
+            ends.append(envs.step([0])[2][0])
+    assert ends == [True, False]
+
+
 def test_what_the_protocol_cannot_carry_is_refused(serve, closing):
     for space in (spaces.Tuple([spaces.Discrete(2)]), spaces.Discrete(2, start=1), spaces.Text(3)):
         with pytest.raises(ValueError, match="cannot carry"):

@@ -76,6 +76,12 @@ def test_the_default_discount_looks_no_further_than_the_time_limit(limit, gamma)
     assert result.history[-1]["gamma"] == gamma
 
 
+def test_the_history_does_not_favour_the_last_rows():
+    keywords = {"length": [40] * 128 + [60] * 128}
+    history = ppo(Counter, env_kwargs=keywords, horizon=20, total_steps=256 * 140).history
+    assert [row["episode_return"] for row in history[-2:]] == [50, 50]
+
+
 class Matching(gymnasium.Env):
     """One step, paid for the action that the cue asks for."""
 

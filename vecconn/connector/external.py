@@ -76,6 +76,7 @@ class ExternalConnector(Connector):
         self.transport, self.timeout = transport, timeout
         self.last_error: Exception | None = None
         self._heard = 0.0
+        self._replaced: dict[str, list[Any]] | None = None
         super().__init__(
             environments, getattr(environments, "autoreset_mode", "SameStep"), max_episode_steps
         )
@@ -119,15 +120,31 @@ class ExternalConnector(Connector):
         return self._handle(super().handle_step, step)
 
     def handle_reset(self, reset: TrainingReset) -> TrainingState:
-        """A remote trainer's options last until it changes them."""
+        """A trainer's options last until it changes them, but not into the next trainer's turn."""
 
         def apply(reset: TrainingReset) -> TrainingState:
             env_ids, _, options = self._reset_arguments(reset)
+            if self.first_step and self._replaced is not None:
+                self._forget_options(self._replaced)
             if any(options):
+                self._note_options(options)
                 self.backend.set_options(env_ids, [each or {} for each in options])
             return Connector.handle_reset(self, TrainingReset(reset.env_ids, reset.seeds))
 
         return self._handle(apply, reset)
+
+    def _note_options(self, options: list[Any]) -> None:
+        """A vecconn env keeps its options in fields, so only their old values can undo them."""
+        self._replaced = replaced = self._replaced or {}
+        for name in {name for each in options for name in each or ()} - replaced.keys():
+            if self.backend.strict and self.backend.each("has_option", self._everyone[:1], name)[0]:
+                replaced[name] = self.backend.each("get_attr", self._everyone, name)
+
+    def _forget_options(self, replaced: dict[str, list[Any]]) -> None:
+        self.backend.each("clear_options", self._everyone)
+        for name, values in replaced.items():
+            self.backend.each("set_attr", self._everyone, name, values=values)
+        self._replaced = None
 
     def _handle(self, handler: Any, request: Any) -> TrainingState:
         """A failure goes to the trainer. The server lives on."""

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -173,7 +174,7 @@ class _Learner:
         self._policy, self._agents = result.policies[name], len(group.agents)
         self._scaler = ReturnScaler(group.num_rows, _DEFAULT_GAMMA)
         self._scaler.moments = result.return_moments[name]
-        self._recent = np.zeros((0, 2))
+        self._recent: deque[np.ndarray] = deque()
         self._first = not result.history
         self._longest, self._limited = 1.0, False
 
@@ -252,8 +253,12 @@ class _Learner:
         self._first = False
 
         ended = len(steps.totals)
-        self._recent = np.concatenate([self._recent, steps.totals])[-max(ended, _WINDOW) :]
-        means = self._recent.mean(axis=0).tolist() if len(self._recent) else [math.nan] * 2
+        # Whole rollouts only: part of one would be the episodes of the last rows alone.
+        recent = self._recent
+        recent.extend([steps.totals] * bool(ended))
+        while recent and sum(map(len, recent)) - len(recent[0]) >= _WINDOW:
+            recent.popleft()
+        means = np.concatenate(recent).mean(axis=0).tolist() if recent else [math.nan] * 2
         record = {
             "gamma": gamma,
             "episodes": ended,

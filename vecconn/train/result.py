@@ -27,8 +27,8 @@ class Result:
         history: One dict per rollout, which `pandas.DataFrame` takes: `steps`, `seconds`,
             `steps_per_second`, `episodes`, `episode_return`, `episode_length`, `learning_rate`,
             `gamma`, `policy_loss`, `value_loss`, `entropy`, `approx_kl` and `clip_fraction`. Return
-            and length are means over the rollout's episodes, or the last 100 if that is more; they
-            are NaN until an episode ends. With several groups, each also has `name/...` keys.
+            and length are means over the fewest recent rollouts that hold 100 episodes; they are
+            NaN until an episode ends. With several groups, each also has `name/...` keys.
         return_moments: The statistics that scale each group's rewards.
         generator: The trainer's random stream.
     """

@@ -15,8 +15,8 @@ class Settings:
     """Every keyword of `ppo`. One set of defaults serves all envs; none depends on an id.
 
     Attributes:
-        total_steps: Steps to train for, over all rows. By default a million, or two million with Box
-            actions. It is rounded up to whole rollouts.
+        total_steps: Steps to train for, over all rows. By default a million, or two million with
+            Box actions. It is rounded up to whole rollouts.
         num_envs: By default 256 compiled envs, or 16 Python envs.
         horizon: Steps a rollout. By default what gives 8,192 transitions, from 32 to 256.
         minibatches: Gradient steps in each epoch.

@@ -64,6 +64,7 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         self._nest = assembler(group.observation_space)
         self._flat = [(leaf.path, leaf.dtype is OBJECT) for leaf in self._leaves] == [((), False)]
         self._same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
+        self._bare = self._flat and copy and not (self._same_step or self._backend.has_infos)
         self._disabled = self.autoreset_mode is AutoresetMode.DISABLED
 
     def _check_observation_spaces(self) -> None:
@@ -124,7 +125,12 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         """Step every env. The results are new arrays, but for observations if `copy` is off."""
         if self._disabled:
             self._check_playing()
-        return self._step_result(self.connector.step(actions))
+        state = self.connector.step(actions)
+        if not self._bare:
+            return self._step_result(state)
+        # With a few compiled envs, even the general path's one extra call shows.
+        observations, rewards = state.observations.copy(), state.rewards.copy()
+        return observations, rewards, state.terminated.copy(), state.truncated.copy(), {}
 
     def _reset_arguments(self, seed: Any, options: Any) -> tuple[Any, Any, Any]:
         if options is None or "reset_mask" not in options:

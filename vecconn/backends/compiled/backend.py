@@ -235,7 +235,14 @@ class CompiledBackend(Backend):
     def each(
         self, operation: str, env_ids: np.ndarray, *common: Any, values: Any = None
     ) -> list[Any]:
-        attributes, (name, *arguments) = self.attributes, common
+        attributes = self.attributes
+        if operation == "clear_options":
+            attributes.pending = {}
+            self.update_hold()
+            return []
+        name, *arguments = common
+        if operation == "has_option":
+            return [name in attributes.env._options] * len(env_ids)
         if operation == "is_wrapped":
             return [False] * len(env_ids)
         if operation == "has_attr":

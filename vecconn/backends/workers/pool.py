@@ -357,6 +357,9 @@ class Pool(Backend):
         results = self.wait()
         if operation == "set_attr":
             self._remember(operation, env_ids, [{common[0]: value} for value in values])
+        elif operation == "clear_options":
+            for worker in self.workers:
+                worker.lasting = {k: v for k, v in worker.lasting.items() if k[0] != "set_options"}
         return results
 
     def set_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:

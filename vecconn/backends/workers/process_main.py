@@ -1,6 +1,7 @@
 """The life of a worker process."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import pickle
@@ -74,15 +75,22 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _prepare(libraries: threadpoolctl.ThreadpoolController | None) -> None:
+def wants_one_thread() -> bool:
+    """Unless the user has chosen a number."""
+    return not any(name in os.environ for name in _THREAD_SETTINGS)
+
+
+def _prepare(forked: bool) -> None:
+    gc.freeze()  # Collecting inherited objects would copy the pages that they share.
     # Ctrl-C reaches the whole process group. The parent alone reports it, and keeps its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     torch = sys.modules.get("torch")
-    if not any(name in os.environ for name in _THREAD_SETTINGS):
+    if wants_one_thread():
         os.environ.update(dict.fromkeys(_THREAD_SETTINGS, "1"))
-        (libraries or threadpoolctl.ThreadpoolController()).limit(limits=1)
+        if not forked:
+            threadpoolctl.threadpool_limits(1)
         if torch:
             torch.set_num_threads(1)
     # A fork copies the global streams, and every worker would play the same episodes.
@@ -91,8 +99,8 @@ def _prepare(libraries: threadpoolctl.ThreadpoolController | None) -> None:
         torch.default_generator.seed()
 
 
-def main(channel: wire.Channel, connection: Any, recipe: Any, libraries: Any) -> None:
-    _prepare(libraries)
+def main(channel: wire.Channel, connection: Any, recipe: Any) -> None:
+    _prepare(forked=recipe is not None)
     host, words, permits = ProcessHost(connection, recipe), channel.view(), channel.permits
     acquire, release = channel.request.acquire, channel.reply.release
     while not host.closing:

@@ -10,7 +10,6 @@ from multiprocessing import TimeoutError
 from typing import Any
 
 import cloudpickle
-import threadpoolctl
 from gymnasium.vector.utils import clear_mpi_env_vars
 
 from vecconn.backends.workers import channel as wire
@@ -35,7 +34,6 @@ class Launcher:
         self.context: Any = multiprocessing.get_context(context)
         self.daemon, self.forks = daemon, self.context.get_start_method() == "fork"
         self.permits = max_concurrency and self.context.Semaphore(max_concurrency)
-        self.libraries = threadpoolctl.ThreadpoolController() if self.forks else None
         self.specs = [] if self.forks else registered_specs()
         self.workers: list[ProcessWorker] = []
         self.buffers: Buffers | None = None
@@ -61,7 +59,7 @@ class ProcessWorker(Worker):
         self.connection, theirs = context.Pipe()
         self.dtypes: Any = None
         self._answered, self._unsent = False, None
-        arguments = channel, theirs, recipe if launcher.forks else None, launcher.libraries
+        arguments = channel, theirs, recipe if launcher.forks else None
         process = context.Process(target=process_main.main, args=arguments, daemon=launcher.daemon)
         with clear_mpi_env_vars(), theirs:
             process.start()

@@ -1,14 +1,16 @@
 """Workers that are processes of this machine, with the buffers in shared memory."""
 
+import contextlib
 from collections.abc import Sequence
 from multiprocessing import util
 from multiprocessing.connection import wait
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 
 from vecconn.backends.workers import channel as wire
-from vecconn.backends.workers import info_slab
+from vecconn.backends.workers import info_slab, process_main
 from vecconn.backends.workers.failures import first_of
 from vecconn.backends.workers.host import Reply
 from vecconn.backends.workers.pool import Pool
@@ -60,6 +62,12 @@ class ProcessPool(Pool):
     def make_worker(self, share: range) -> ProcessWorker:
         self._launcher.workers.append(ProcessWorker(share, self._launcher))
         return self._launcher.workers[-1]
+
+    def _build(self, workers: list[Any]) -> list[Any]:
+        # A fork inherits the limit. Setting it there would first start a pool of BLAS threads.
+        inherits = workers and self._launcher.forks and process_main.wants_one_thread()
+        with threadpoolctl.threadpool_limits(1) if inherits else contextlib.nullcontext():
+            return super()._build(workers)
 
     def make_buffers(self) -> Buffers:
         if not self._shares_memory:

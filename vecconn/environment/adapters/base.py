@@ -65,6 +65,13 @@ class Adapter(abc.ABC):
         """Options that last, from the next reset."""
         self.options |= options
 
+    def clear_options(self) -> None:
+        self.options = {}
+
+    def has_option(self, name: str) -> bool:
+        """Whether the env declares an option field of this name."""
+        return False
+
     def set_seeds(self, seeds: Sequence[int | None]) -> None:
         self.seeds = seeds
 

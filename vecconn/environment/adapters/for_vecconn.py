@@ -80,6 +80,9 @@ class NativeAdapter(Adapter):
             env = self.env
             base.parse_options(env, options if lasting else episode_options(env, options))
 
+    def has_option(self, name: str) -> bool:
+        return name in self.env._options
+
     def set_attr(self, name: str, value: Any) -> None:
         set_attribute(self.env, name, value)
         self._undo.pop(name, None)
