@@ -1,6 +1,7 @@
 """The abstract connector: status, callbacks, and one turn of the exchange with a trainer."""
 
 import abc
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -77,6 +78,8 @@ class Connector(abc.ABC):
         self.on_closed: list[Callback] = []
         self.on_error: list[Callback] = []
         self._buffers = environments.buffers
+        # States refer back to the back end. Without them, a dropped batch ends its workers at once.
+        weakref.finalize(self, self._buffers.drop_states)
         self._status = ConnectorStatus.NOT_STARTED
         self._released = False
         self._can_step = False

@@ -111,6 +111,10 @@ class Buffers:
         ]
         return Frame(self.definition, leaves)
 
+    def drop_states(self) -> None:
+        for frame in (self.frame, *self.frames):
+            frame.state = None
+
     def locate(self, row: int) -> tuple[int, int]:
         """A row's group, and its row within that group."""
         env, position = divmod(row, self.definition.num_agents)
