@@ -338,6 +338,8 @@ def failing(self, action, out):
         out.reward = OFFSETS[action + 4][0]
     elif self.n == 10:
         self.cells[0] = 0.5
+    elif self.n == 11:
+        out.reward = 2 ** (action - 1)
 
 
 FAILURES = [
@@ -350,6 +352,7 @@ FAILURES = [
     OverflowError,
     ValueError,
     IndexError,
+    ValueError,
     ValueError,
 ]
 

@@ -1,4 +1,5 @@
 from functools import partial
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -78,6 +79,13 @@ def test_rewards_are_scaled_by_the_returns_of_real_transitions(mode):
     envs.reset()
     rewards = [envs.step([0])[1][0] for _ in range(12 if mode == "SameStep" else 15)]
     assert rewards[-1] == pytest.approx(1 / np.std([1, 1.5, 1.75]))
+
+
+def test_version_1_statistics_still_open():
+    envs = NormalizeObservation(counter_vec("sync", [9]))
+    envs.load(Path(__file__).parent / "stored" / "statistics-1.npz")
+    envs.frozen = True
+    assert envs.reset()[0][0, 0] == pytest.approx(-1 / np.std([0, 1, 2]))
 
 
 def test_running_moments():

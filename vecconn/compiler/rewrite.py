@@ -240,6 +240,8 @@ class Rewriter:
         elif value.op in ("binop", "inplace_binop"):
             if (value.fn if value.op == "binop" else value.immutable_fn) in _DIVISIONS:
                 self.located(stores.check_divisor, value.lhs, value.rhs)
+            if value.fn in (operator.pow, operator.ipow):
+                self.located(stores.check_exponent, value.lhs, value.rhs)
             if (value.fn, 2) in SUBSTITUTES:
                 return self.call(SUBSTITUTES[value.fn, 2], value.lhs, value.rhs)
         elif value.op == "build_list" and value.items and self.only_read(name):

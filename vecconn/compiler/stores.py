@@ -186,6 +186,19 @@ def check_divisor(typing: Any, dividend: Any, divisor: Any, where: Any) -> Any:
 
 
 @primitive
+def check_exponent(typing: Any, base: Any, exponent: Any, where: Any) -> Any:
+    """Python gives a float there, and numba gives zero."""
+
+    def body(context: Any, builder: Any, _: Any, value: Any, __: Any) -> None:
+        if all(isinstance(kind, types.Integer) for kind in (base, exponent)) and exponent.signed:
+            negative = builder.icmp_signed("<", value, value.type(0))
+            message = f"An integer has a negative power; make it a float{where.literal_value}"
+            fail_if(context, builder, negative, ValueError, message)
+
+    return procedure(body, base, exponent, where)
+
+
+@primitive
 def check_whole(typing: Any, value: Any, where: Any) -> Any:
     """Before a float becomes an integer: NaN or an overflow would give any index at all."""
 
