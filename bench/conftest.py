@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import statistics
 import time
 
 import pytest
@@ -14,6 +15,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 )
 ROUND_SECONDS = 0.1
 RESULTS = {}
+DUELS = {}
 
 
 def pytest_addoption(parser):
@@ -28,7 +30,7 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("cases"):
-        pairs, contenders = marker.args
+        pairs, *contenders = marker.args
         envs, sizes = (metafunc.config.getoption(name) for name in ("envs", "sizes"))
         chosen = dict.fromkeys(
             (env, int(size))
@@ -36,20 +38,18 @@ def pytest_generate_tests(metafunc):
             for env in (envs.split(",") if envs else [default_env])
             for size in (sizes.split(",") if sizes else [default_size])
         )
-        metafunc.parametrize(
-            ("env", "size", "contender"), [(*pair, name) for pair in chosen for name in contenders]
-        )
+        if contenders:
+            cases = [(*pair, name) for pair in chosen for name in contenders[0]]
+            metafunc.parametrize(("env", "size", "contender"), cases)
+        else:
+            metafunc.parametrize(("env", "size"), chosen)
 
 
 class Race:
     """Times one contender. Contenders whose names start with "vecconn" are set against the rest."""
 
-    def __init__(self, benchmark, case, contender, stack):
-        self._benchmark, self.case, self._contender, self._stack = benchmark, case, contender, stack
-
-    def keep(self, envs):
-        self._stack.callback(envs.close)
-        return envs
+    def __init__(self, benchmark, case, contender, keep):
+        self._benchmark, self.case, self._contender, self.keep = benchmark, case, contender, keep
 
     def call(self, function, work=1, rounds=12):
         """The best rate of `work` a call, after one call to warm up."""
@@ -81,13 +81,49 @@ class Race:
 
 
 @pytest.fixture
-def race(request, benchmark, env, size, contender):
+def race(request, benchmark, env, size, contender, keep):
+    case = f"{request.node.originalname.removeprefix('test_')}: {env} x {size:,}"
+    return Race(benchmark, case, contender, keep)
+
+
+def seconds_each(function, count):
+    start = time.perf_counter()
+    for _ in range(count):
+        function()
+    return (time.perf_counter() - start) / count
+
+
+@pytest.fixture
+def duel(size):
+    """Times two functions in short alternating rounds, which a ratio near 1 needs."""
+
+    def run(path, *pair):
+        for function in pair:
+            function()
+        first = [seconds_each(function, 1) for function in pair]
+        counts = [1 + int(0.005 / seconds) for seconds in first]
+        counts = [1 + int(0.01 / each) for each in map(seconds_each, pair, counts)]
+        rounds = min(max(int(3 / sum(first)), 3), 21)
+        times = [list(map(seconds_each, pair, counts)) for _ in range(rounds)]
+        ratio = statistics.median(theirs / ours for ours, theirs in times)
+        DUELS.setdefault(path, {})[size] = ratio, min(ours for ours, _ in times)
+
+    return run
+
+
+@pytest.fixture
+def keep():
     with contextlib.ExitStack() as stack:
-        case = f"{request.node.originalname.removeprefix('test_')}: {env} x {size:,}"
-        yield Race(benchmark, case, contender, stack)
+        yield lambda envs: stack.enter_context(contextlib.closing(envs))
 
 
 def pytest_terminal_summary(terminalreporter):
+    for path, by_size in DUELS.items():
+        cells = (
+            f"{size:,}: {ratio:,.2f}x ({seconds * 1e6:,.1f} us)"
+            for size, (ratio, seconds) in by_size.items()
+        )
+        terminalreporter.write_line(f"{path:48}" + "".join(f"{cell:30}" for cell in cells).rstrip())
     for case, results in RESULTS.items():
         terminalreporter.write_line(f"\n{case}")
         for name, (rate, note) in results.items():

@@ -195,6 +195,58 @@ class IdleImage(Idle):
     observation_space = spaces.Box(0, 255, (84, 84, 3), np.uint8)
 
 
+class IdleEnding(IdleDict):
+    """Ends every other step, with infos."""
+
+    info, steps = {"lives": 3, "mask": np.ones(4, np.int8)}, 0
+
+    def step(self, action):
+        self.steps += 1
+        return self.observation, 1.0, self.steps % 2 == 0, False, self.info
+
+
+@vecconn.compiled
+class CompiledIdleImage(vecconn.SingleAgentEnvironment):
+    def initialize(self):
+        return vecconn.InteractionDefinition(IdleImage.observation_space, Idle.action_space)
+
+    def reset(self, out):
+        out.observation[:] = 0
+
+    def step(self, action, out):
+        out.observation[:] = action
+
+
+@vecconn.compiled
+class CompiledIdleDict(vecconn.SingleAgentEnvironment):
+    def initialize(self):
+        return vecconn.InteractionDefinition(IdleDict.observation_space, Idle.action_space)
+
+    def reset(self, out):
+        self.step(0, out)
+
+    def step(self, action, out):
+        out.observation["position"][:] = action
+        out.observation["grid"][:] = action
+        out.observation["mode"] = action
+
+
+@vecconn.compiled
+class CompiledIdleInfos(vecconn.SingleAgentEnvironment):
+    def initialize(self):
+        infos = dict.fromkeys(IdleInfos.info, spaces.Box(0, 9, (), np.float64))
+        return vecconn.InteractionDefinition(Idle.observation_space, Idle.action_space, infos)
+
+    def reset(self, out):
+        self.step(0, out)
+
+    def step(self, action, out):
+        out.observation[:] = action
+        info = out.info
+        info["key0"], info["key1"], info["key2"], info["key3"], info["key4"] = 0, 1, 2, 3, 4
+        info["key5"], info["key6"], info["key7"], info["key8"], info["key9"] = 5, 6, 7, 8, 9
+
+
 class Sleepy(Idle):
     """Sleeps 1 ms a step, and 50 ms on one step in 50."""
 
