@@ -189,6 +189,8 @@ PROGRAMS = {
 def test_a_new_process(duel, env, size, program):
     source = "import {0}"
     if PROGRAMS[program]:
-        source += f"; e = {PROGRAMS[program]}; e.reset(); e.step(e.action_space.sample()); e.close()"
+        source += (
+            f"; e = {PROGRAMS[program]}; e.reset(); e.step(e.action_space.sample()); e.close()"
+        )
     commands = [[sys.executable, "-c", source.format(name)] for name in ("vecconn", "gymnasium")]
     duel(program, *(partial(subprocess.run, command, check=True) for command in commands))

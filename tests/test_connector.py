@@ -10,7 +10,6 @@ from toys import KINDS, Counter, Fragile, GymCounter, counters, zeros
 
 import vecconn
 from vecconn import ConnectorStatus, StateUpdate, TrainingReset, TrainingStep
-from vecconn.core import seeding
 
 
 class Queued(vecconn.Connector):
@@ -146,11 +145,15 @@ def test_first_ready_stepping_plays_the_same_episodes(kind, mode, closing):
     assert connector.step(zeros(4)).rewards.shape == (4,)
 
 
-def test_streams_start_where_numpys_do():
-    seeds = [*range(20), 2**32 - 1, 2**32, 2**63, 2**64 - 1]
-    for given in (seeds, [*seeds, 2**100]):
-        expected = [seeding.stream_of(np.random.default_rng(seed)) for seed in given]
-        assert seeding.streams_from(given).tolist() == expected
+def test_streams_start_where_numpys_do(closing):
+    seeds = [*range(20), 2**32 - 1, 2**32, 2**63, 2**64 - 2, 2**64 - 1, 2**100]
+    connector = closing(vecconn.make_connector("CartPole-v1", len(seeds)))
+    for given in (seeds, 0, 2**32 - 9, 2**64 - 9):
+        connector.reset(given)
+        listed = range(given, given + len(seeds)) if isinstance(given, int) else given
+        assert connector.get_attr("np_random_seed") == tuple(listed)
+        for seed, ours in zip(listed, connector.get_attr("np_random"), strict=True):
+            assert ours.random() == np.random.default_rng(seed).random(5)[-1]
 
 
 def test_spawned_seeds_do_not_overlap():

@@ -87,7 +87,7 @@ def test_eight_processes_on_an_empty_cache(python, tmp_path):
     processes = [subprocess.Popen(**command) for _ in range(8)]
     assert {process.communicate()[0].split()[0] for process in processes} == {b"7"}
     assert subprocess.run(**command).stdout.split() == [b"7", b"False"]
-    assert len(list((tmp_path / "empty").iterdir())) == 1
+    assert len(list((tmp_path / "empty").iterdir())) == 2  # The env's kernel, and seeding's.
 
 
 def test_classes_from_one_factory_have_their_own_dynamics():

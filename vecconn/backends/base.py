@@ -6,13 +6,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
+from vecconn.backends.handles import Handles
 from vecconn.core import episodes
 from vecconn.core.actions import action_columns, strict_columns
 from vecconn.core.buffers import Buffers
 from vecconn.core.definition import TrainingDefinition
 from vecconn.core.infos import Info, batch_infos, batch_sparse_infos
 from vecconn.core.seeding import Seeds
+from vecconn.environment.adapters.team import Arguments, EnvIds
 
 Options = Mapping[str, Any]
 # One entry per env named. Where all are alike, they are one object.
@@ -27,6 +30,8 @@ class UnsupportedError(NotImplementedError):
 class Backend(abc.ABC):
     """Steps a batch of envs into `buffers`.
 
+    `EnvIds` are Python integers, and a `range` only if they are all the ids.
+
     Attributes:
         mode: The auto-reset mode, as one of the codes in `episodes`.
         intact: False from when envs start to move until all results are in. An error that leaves
@@ -34,6 +39,10 @@ class Backend(abc.ABC):
         restarted_ids: The envs that were rebuilt in the last step.
         own_buffers: Whether the next frame may be any memory of this process.
         has_infos: False if the envs are known never to give any.
+        own_mode: The auto-reset mode of envs that reset themselves. It cannot change.
+        seed_limit: If set, only seeds below this are sure to be accepted.
+        takes_seed_lists: False if a reset takes only one integer.
+        is_remote: Whether a step crosses a network, so that `run_on_shares` pays.
         strict: Whether actions are checked against their spaces and cast to their dtypes.
     """
 
@@ -48,6 +57,10 @@ class Backend(abc.ABC):
     own_buffers = True
     strict = False
     has_infos = True
+    own_mode: AutoresetMode | None = None
+    seed_limit: int | None = None
+    takes_seed_lists = True
+    is_remote = False
     _finished: Sequence[int] = ()
 
     @cached_property
@@ -60,21 +73,28 @@ class Backend(abc.ABC):
         """Check the actions, then step every env."""
 
     @abc.abstractmethod
-    def reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
+    def reset(self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None) -> None:
         """Reset these envs, in the current frame."""
 
     @abc.abstractmethod
     def close(self) -> None:
         """Release the envs."""
 
-    def check_mode(self, mode: int) -> None:  # noqa: B027
+    def check_mode(self, mode: int) -> None:
         """Raise if this auto-reset mode is out of reach."""
+        if self.own_mode not in (None, episodes.MODES[mode]):
+            raise self._refuse(f"another auto-reset mode than it was made with, {self.own_mode}")
+
+    def as_array(self, env_ids: EnvIds) -> np.ndarray:
+        return self.everyone if type(env_ids) is range else np.asarray(env_ids, np.int64)
 
     def start_step(self, actions: Any) -> None:
         """A step that `wait` completes."""
         self.step(actions)
 
-    def start_reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
+    def start_reset(
+        self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None
+    ) -> None:
         """A reset that `wait` completes."""
         self.reset(env_ids, seeds, options)
 
@@ -88,9 +108,8 @@ class Backend(abc.ABC):
             return strict_columns(self.definition, columns, env_ids, self.buffers.running)
         return columns
 
-    def check_reset_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:
+    def check_reset_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:  # noqa: B027
         """Raise if an env is sure to refuse these options."""
-        self.each("check_options", env_ids, False, values=[each or {} for each in options])
 
     def play(self, columns: list[Any], env_ids: list[int] | None) -> None:
         """Step every env into the next frame, or some envs in the current one."""
@@ -125,29 +144,48 @@ class Backend(abc.ABC):
         return infos if rows is None else [infos[row] for row in rows]
 
     def row_final_infos(self) -> dict[int, Info]:
+        """By row, the infos that a same-step reset replaced. Empty ones may be left out."""
         return self.buffers.final_infos
 
     @property
     def environments(self) -> Sequence[Any]:
-        return _Handles(self)
+        return Handles(self)
 
-    def each(
-        self, operation: str, env_ids: np.ndarray, *common: Any, values: Any = None
-    ) -> list[Any]:
-        """Run a method of `Adapter` for these envs. Each gets `common`, then its own value."""
-        raise self._refuse(f"`{operation}`: its envs are out of reach")
+    def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[Any]:
+        raise self._refuse(f"`{name}`: its envs are out of reach")
+
+    def set_attr(self, env_ids: EnvIds, name: str, values: Sequence[Any]) -> None:
+        raise self._refuse(f"`{name}`: its envs are out of reach")
 
     def spread_value(self, name: str, value: Any, count: int) -> Any:
         """One value of `set_attr` as one per env."""
         return [value] * count
 
-    def set_seeds(self, env_ids: np.ndarray, seeds: Sequence[Seeds]) -> None:
-        self.each("set_seeds", env_ids, values=seeds)
-        self.buffers.seeds_used[env_ids] = 0
+    def has_attr(self, env_ids: EnvIds, name: str) -> list[bool]:
+        found = []
+        for env in env_ids:
+            try:
+                found.append(bool(self.get_attr([env], name)))
+            except AttributeError:
+                found.append(False)
+        return found
 
-    def set_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:
-        self.each("check_options", env_ids, True, values=options)
-        self.each("set_options", env_ids, values=options)
+    def has_option(self, env_ids: EnvIds, name: str) -> list[bool]:
+        """Whether each env declares an option field of this name."""
+        return [False] * len(env_ids)
+
+    def is_wrapped(self, env_ids: EnvIds, wrapper: type) -> list[bool]:
+        return [False] * len(env_ids)
+
+    def set_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
+        """Options that last, from each env's next reset."""
+        raise self._refuse("`set_options`: its envs are out of reach")
+
+    def clear_options(self, env_ids: EnvIds) -> None:  # noqa: B027
+        """Forget what `set_options` gave, where it has not become a field's value."""
+
+    def set_seeds(self, env_ids: EnvIds, seeds: Sequence[Seeds]) -> None:
+        raise self._refuse("`set_seeds`: its envs are out of reach")
 
     def snapshot(self) -> Any:
         raise self._refuse("snapshots: only a compiled env declares all of its state")
@@ -157,35 +195,3 @@ class Backend(abc.ABC):
 
     def _refuse(self, what: str) -> UnsupportedError:
         return UnsupportedError(f"The {self.name!r} back end does not offer {what}.")
-
-
-class _Handles(Sequence[Any]):
-    """Stand-ins for envs that are no Python objects of this process."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    def __len__(self) -> int:
-        return self._backend.definition.num_envs
-
-    def __getitem__(self, env_id: Any) -> Any:
-        index = range(len(self))[env_id]
-        if isinstance(index, range):
-            return [self[i] for i in index]
-        return _Handle(self._backend, np.array([index]))
-
-
-class _Handle:
-    def __init__(self, backend: Backend, env_ids: np.ndarray) -> None:
-        vars(self).update(_backend=backend, _env_ids=env_ids)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return self._backend.each("get_attr", self._env_ids, name)[0]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self._backend.each("set_attr", self._env_ids, name, values=[value])
-
-    def __repr__(self) -> str:
-        return f"<env {self._env_ids[0]} of a {self._backend.name} batch>"

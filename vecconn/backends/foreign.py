@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.wrappers import vector as vector_wrappers
 
 from vecconn.backends.base import Backend, OptionsByEnv
 from vecconn.core import episodes
@@ -15,12 +16,15 @@ from vecconn.core.infos import Info, split_infos
 from vecconn.core.seeding import Seeds
 from vecconn.core.spaces import OBJECT, convert, final_column, pick
 from vecconn.core.table import EpisodeTable
+from vecconn.environment.adapters.team import Arguments, EnvIds
 
 _FINAL_KEYS = ("final_obs", "_final_obs", "final_info", "_final_info")
 
 
 class VectorEnvBackend(Backend):
     name = "vector_entry_point"
+    # All that some native vector envs accept.
+    seed_limit, takes_seed_lists = 2**30, False
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         if "autoreset_mode" not in envs.metadata:
@@ -29,19 +33,14 @@ class VectorEnvBackend(Backend):
                 "Set its metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode."
             )
         self.envs = envs
-        self.autoreset_mode = AutoresetMode(envs.metadata["autoreset_mode"])
+        self.own_mode = AutoresetMode(envs.metadata["autoreset_mode"])
         self.metadata, self.render_mode = envs.metadata, envs.render_mode
         agent = InteractionDefinition(envs.single_observation_space, envs.single_action_space)
         self.definition = TrainingDefinition([{SINGLE_AGENT: agent}], envs.num_envs)
         self.buffers = Buffers(self.definition)
         self._table = EpisodeTable(self.buffers)
-        self._table.mode = episodes.MODE_CODES[self.autoreset_mode]
         self._leaves = self.definition.group.observation_leaves
         self._infos: Info = {}
-
-    def check_mode(self, mode: int) -> None:
-        if mode != self._table.mode:
-            raise self._refuse(f"another auto-reset mode than its own, {self.autoreset_mode}")
 
     def step(self, actions: Any) -> None:
         buffers = self.buffers
@@ -59,7 +58,7 @@ class VectorEnvBackend(Backend):
         if swap:
             # The core expects the final observation first, and the reset's after it.
             self._write_final(done)
-        self._table.advance(lambda env: None)
+        self._table.begin(self._table.advance(self.mode))
         if swap:
             self._write(observations)
         # Rows that vecconn itself knows to be empty, under a wrapper: absent or restarted.
@@ -79,8 +78,8 @@ class VectorEnvBackend(Backend):
         for leaf, column in zip(self._leaves, self.buffers.frame.leaves[0], strict=True):
             column[rows] = final_column(final, leaf, rows)
 
-    def reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
-        size = self.definition.num_envs
+    def reset(self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None) -> None:
+        size, options = self.definition.num_envs, options or [None]
         if any(given is not options[0] for given in options):
             raise self._refuse("options per env")
         given = None if options[0] is None else dict(options[0])
@@ -89,17 +88,16 @@ class VectorEnvBackend(Backend):
                 raise self._refuse("a reset of some envs, unless its auto-reset is disabled")
             given = {**(given or {}), "reset_mask": np.isin(np.arange(size), env_ids)}
         seed = None
-        if any(each is not None for each in seeds):
+        if seeds and any(each is not None for each in seeds):
             # Native vector envs take one integer only, and number their envs from it.
-            seed = None if seeds[0] is None else seeds[0] - int(env_ids[0])
-            if seed is None or seed < 0 or list(seeds) != [seed + i for i in env_ids.tolist()]:
+            seed = None if seeds[0] is None else seeds[0] - env_ids[0]
+            if seed is None or seed < 0 or list(seeds) != [seed + i for i in env_ids]:
                 raise self._refuse("a list of seeds; give one integer")
         self.intact = False
         observations, self._infos = self.envs.reset(seed=seed, options=given)
         self._write(observations)
         self.buffers.clear(env_ids)
-        for env in env_ids.tolist():
-            episodes.begin(self._table, env)
+        self._table.begin(env_ids)
         self.intact = True
 
     def infos(self) -> Info:
@@ -117,13 +115,18 @@ class VectorEnvBackend(Backend):
         done = self.buffers.done & (self.mode == episodes.SAME_STEP)
         return {row: infos[row] for row in np.flatnonzero(done).tolist()}
 
-    def each(
-        self, operation: str, env_ids: np.ndarray, *common: Any, values: Any = None
-    ) -> list[Any]:
-        if operation == "call" and common[0] == "render":
+    def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[Any]:
+        if name == "render" and arguments:
             frames = self.envs.render() or ()
             return [frames[env] for env in env_ids]
-        return super().each(operation, env_ids, *common, values=values)
+        return super().get_attr(env_ids, name, arguments)
+
+    def is_wrapped(self, env_ids: EnvIds, wrapper: type) -> list[bool]:
+        """By Gymnasium's vector wrapper of the same name."""
+        kind, envs = getattr(vector_wrappers, wrapper.__name__, ()), self.envs
+        while isinstance(envs, VectorWrapper) and not isinstance(envs, kind):
+            envs = envs.env
+        return [isinstance(envs, kind)] * len(env_ids)
 
     def close(self) -> None:
         self.envs.close()

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from operator import methodcaller
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +14,10 @@ from vecconn.core.definition import Agents, TrainingDefinition
 from vecconn.core.seeding import Seeds
 from vecconn.core.spaces import assembler, children
 from vecconn.core.table import EpisodeTable
-from vecconn.environment.adapters import Adapter, adapt, environment_types
-from vecconn.environment.adapters.for_gymnasium import GymnasiumAdapter, GymnasiumColumns
+from vecconn.environment.adapters import Adapter, adapt, environment_types, team_of
+from vecconn.environment.adapters.team import EnvIds
+
+_NOTHING = repeat(None)
 
 
 class Description(NamedTuple):
@@ -91,15 +93,12 @@ class SerialBackend(Backend):
             raise
         self.definition = definition = self.buffers.definition
         self.buffers.infos = [NO_INFO] * definition.num_rows
-        for index, adapter in enumerate(adapters):
-            adapter.bind(self.buffers, index, first_id + index)
+        self._team = team = team_of(adapters, self.buffers, first_id)
+        vars(self).update(get_attr=team.get_attr, set_attr=team.set_attr)
         self._table = EpisodeTable(self.buffers, None if time_limit == -1 else time_limit)
-        self._columns = None
-        plain = [adapter for adapter in adapters if isinstance(adapter, GymnasiumAdapter)]
-        if len(plain) == len(adapters) > 1:
-            self._columns = GymnasiumColumns(plain, self.buffers)
         self._split = _splitter(definition, all(adapter.strict for adapter in adapters))
-        self._by_column = False
+        self._all = range(len(adapters))
+        self._schedules: dict[int, Seeds] = {}
 
     @property
     def environments(self) -> list[Any]:
@@ -116,71 +115,60 @@ class SerialBackend(Backend):
             buffers.forget_finals(env_ids)
         if env_ids is None:
             buffers.frame = buffers.frame.next
-        self._by_column = env_ids is None and self._columns is not None
-        if env_ids is None and self._columns is not None:
-            self._columns.step(actions)
-        else:
-            chosen = range(len(self.adapters)) if env_ids is None else env_ids
-            for env, action in zip(chosen, actions):  # noqa: B905
-                adapter = self.adapters[env]
-                try:
-                    adapter.step(action) if buffers.playing[env] else adapter.rest()
-                except Exception as error:
-                    error.add_note(f"Raised in env {adapter.env_id}.")
-                    raise
-        self._table.mode = self.mode
-        self._table.advance(self._auto_reset, env_ids)
+        self._team.step(self._all if env_ids is None else env_ids, actions)
+        if due := self._table.advance(self.mode, env_ids):
+            if self.mode == episodes.SAME_STEP:
+                self._team.keep_finals(due)
+            self._reset(due, _NOTHING, _NOTHING)
         self.intact = True
 
-    def _auto_reset(self, env: int) -> None:
-        if self.mode == episodes.SAME_STEP:
-            if self._by_column and self._columns is not None:
-                self._columns.hand_over(env)
-            self.adapters[env].keep_final()
-        self._reset(env, None, None)
-
-    def _reset(self, env: int, seed: int | None, options: Any) -> None:
-        adapter = self.adapters[env]
-        if adapter.seeds and seed is None:
-            used = self.buffers.seeds_used[env]
-            if used < len(adapter.seeds):
-                seed = adapter.seeds[used]
-                self.buffers.seeds_used[env] += 1
-        try:
-            adapter.reset(seed, options)
-        except Exception as error:
-            error.add_note(f"Raised in env {adapter.env_id}.")
-            raise
-
-    def reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
-        if any(options):
+    def reset(self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None) -> None:
+        if options:
             self.check_reset_options(env_ids, options)
+        buffers = self.buffers
         self.intact = False
-        self.buffers.clear(env_ids)
-        self.buffers.forget_finals(None)
-        self.buffers.infos = [NO_INFO] * self.definition.num_rows
-        for env, seed, given in zip(env_ids.tolist(), seeds, options, strict=True):
-            self._reset(env, seed, given)
-            episodes.begin(self._table, env)
+        buffers.clear(env_ids)
+        buffers.forget_finals(None)
+        buffers.infos = [NO_INFO] * self.definition.num_rows
+        self._reset(env_ids, seeds or _NOTHING, options or _NOTHING)
         self.intact = True
 
-    def each(
-        self, operation: str, env_ids: np.ndarray, *common: Any, values: Any = None
-    ) -> list[Any]:
-        results: list[Any] = []
-        adapters = self.adapters
-        if env_ids is not self.everyone:
-            adapters = [adapters[env] for env in env_ids.tolist()]
-        try:
-            if values is None:
-                results.extend(map(methodcaller(operation, *common), adapters))
-            else:
-                for adapter, value in zip(adapters, values):  # noqa: B905
-                    results.append(getattr(adapter, operation)(*common, value))
-        except Exception as error:
-            error.add_note(f"Raised in env {adapters[len(results)].env_id}.")
-            raise
-        return results
+    def _reset(self, env_ids: EnvIds, seeds: Iterable[Any], options: Iterable[Any]) -> None:
+        if self._schedules:
+            seeds = map(self._scheduled, env_ids, seeds)
+        self._team.reset(env_ids, seeds, options)
+        self._table.begin(env_ids)
+
+    def _scheduled(self, env: int, seed: int | None) -> int | None:
+        seeds, used = self._schedules.get(env, ()), self.buffers.seeds_used[env]
+        if seed is not None or used >= len(seeds):
+            return seed
+        self.buffers.seeds_used[env] += 1
+        return seeds[used]
+
+    def set_seeds(self, env_ids: EnvIds, seeds: Sequence[Seeds]) -> None:
+        self._schedules.update(zip(env_ids, seeds, strict=True))
+        self.buffers.seeds_used[env_ids] = 0
+
+    def check_reset_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
+        if self.strict:
+            self._team.each("check_options", env_ids, repeat(False), options)
+
+    def set_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
+        self._team.each("check_options", env_ids, repeat(True), options)
+        self._team.has_options = True
+        for env, given in zip(env_ids, options, strict=True):
+            self.adapters[env].options |= given or {}
+
+    def clear_options(self, env_ids: EnvIds) -> None:
+        for env in env_ids:
+            self.adapters[env].options = {}
+
+    def has_option(self, env_ids: EnvIds, name: str) -> list[bool]:
+        return self._team.each("has_option", env_ids, repeat(name))
+
+    def is_wrapped(self, env_ids: EnvIds, wrapper: type) -> list[bool]:
+        return self._team.each("is_wrapped", env_ids, repeat(wrapper))
 
     def close(self) -> None:
         # One env that fails to close does not keep the others open.

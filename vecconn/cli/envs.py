@@ -10,17 +10,17 @@ from typer import Option, echo
 from vecconn.check import check_env
 from vecconn.cli import options
 from vecconn.factory.make import make_server
-from vecconn.factory.target import NAMESPACE, SingleEntry
+from vecconn.factory.registry import ENTRY_POINTS, NAMESPACE
+from vecconn.factory.target import built_in
 
 
 def list_envs() -> None:
     """List the envs that run compiled."""
     for spec in gymnasium.registry.values():
-        if isinstance(spec.entry_point, SingleEntry):
+        if spec.namespace == NAMESPACE:
+            cls = built_in(str(spec.entry_point).removeprefix(ENTRY_POINTS))
             plain = spec.id.removeprefix(f"{NAMESPACE}/")
-            summary = (
-                (spec.entry_point.cls.__doc__ or "").splitlines()[0].split(". ")[0].rstrip(".")
-            )
+            summary = str(cls.__doc__).splitlines()[0].split(". ")[0].rstrip(".")
             echo(f"{plain if plain in gymnasium.registry else spec.id:26}{summary}")
 
 

@@ -13,7 +13,8 @@ from typer import Option, echo
 
 from vecconn.cli import options
 from vecconn.factory.make import make_connector, make_vec, runs_compiled
-from vecconn.factory.target import NAMESPACE, find
+from vecconn.factory.registry import NAMESPACE
+from vecconn.factory.target import find
 
 _ROUNDS = 5
 # Python envs are timed on at most this many, since their rate does not grow with the batch.

@@ -14,7 +14,7 @@ from numba.core import callconv, cgutils
 from numba.extending import intrinsic
 
 from vecconn.compiler import control
-from vecconn.compiler.emit import BYTE, POINTER, WORD, llvm_function, offset, resolve
+from vecconn.compiler.emit import BYTE, POINTER, WORD, inlined, llvm_function, offset, resolve
 from vecconn.compiler.plan import Column, Plan
 from vecconn.compiler.views import View, make_view
 
@@ -236,7 +236,7 @@ def _lookup(builder: Any, element: Any, values: Any, shape: tuple[int, ...], ind
     return builder.load(builder.gep(table, [WORD(0), index]))
 
 
-@numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@inlined
 def failed_row(failure: int) -> int:
     return control.TILE - (failure >> _ROW_SHIFT)
 

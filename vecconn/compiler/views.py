@@ -25,7 +25,7 @@ from numba.np.arrayobj import populate_array
 from vecconn.compiler.emit import POINTER, WORD, fail_if, offset, refusal
 from vecconn.compiler.plan import Column, Node, Plan
 from vecconn.compiler.streams import STREAM
-from vecconn.environment.fields import unknown_name
+from vecconn.core.arguments import unknown_name
 
 
 class View(types.IterableType):

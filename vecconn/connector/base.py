@@ -9,33 +9,19 @@ import numpy as np
 from gymnasium import error
 from gymnasium.vector import AutoresetMode
 
-from vecconn.backends.base import Backend
+from vecconn.backends.base import NO_IDS, Backend
 from vecconn.backends.serial import SerialBackend, build_adapters
 from vecconn.connector.state import InitialState, LiveState, TrainingState
 from vecconn.connector.updates import ConnectorStatus, StateUpdate, TrainingReset, TrainingStep
 from vecconn.core import episodes
+from vecconn.core.arguments import check_env_ids, check_time_limit, options_by_env, parse_mode
 from vecconn.core.definition import AgentGroup, TrainingDefinition
 from vecconn.core.seeding import expand_seeds
-from vecconn.core.system import positive_integer
 from vecconn.environment.adapters import environment_types
+from vecconn.environment.adapters.team import EnvIds
 
 Callback = Callable[["Connector"], object]
-
-
-def parse_mode(mode: AutoresetMode | str) -> AutoresetMode:
-    try:
-        return AutoresetMode(mode)
-    except ValueError:
-        known = [each.value for each in AutoresetMode]
-        raise ValueError(f"{mode!r} is not a valid AutoresetMode. Use one of {known}.") from None
-
-
-def check_time_limit(limit: Any) -> int | None:
-    if limit is None or limit == -1:
-        return limit
-    if positive_integer("max_episode_steps", limit) >= episodes.NO_TIME_LIMIT:
-        raise ValueError("`max_episode_steps` must be below 2**31 - 1. Use -1 for no limit.")
-    return int(limit)
+_RUNNING = ConnectorStatus.RUNNING
 
 
 class Connector(abc.ABC):
@@ -83,7 +69,7 @@ class Connector(abc.ABC):
         self._status = ConnectorStatus.NOT_STARTED
         self._released = False
         self._can_step = False
-        self._everyone = environments.everyone
+        self._everyone = range(self.num_envs)
         try:
             self.autoreset_mode = mode
             self.initialize(self.training_definition)
@@ -201,8 +187,8 @@ class Connector(abc.ABC):
     def completed_environment_ids(self) -> np.ndarray:
         """The envs in which no agent is left running: just completed, or waiting for a reset."""
         if not self._can_step:
-            return self._everyone[:0]
-        return np.flatnonzero(self._buffers.completed | ~self._buffers.playing)
+            return NO_IDS.copy()
+        return (self._buffers.completed >= self._buffers.playing).nonzero()[0]  # Or not playing.
 
     def tick(self) -> tuple[TrainingState, InitialState]:
         """Take one turn: look for a trainer, then apply its update if there is one."""
@@ -243,24 +229,34 @@ class Connector(abc.ABC):
 
     def handle_reset(self, reset: TrainingReset) -> TrainingState:
         """Reset the envs named (seed, then options, then reset) and submit their initial state."""
-        arguments = self._reset_arguments(reset)
-        self._guarded(self.backend.reset, *arguments)
-        return self._submit_reset(arguments[0])
+        return self._reset(reset.seeds, reset.options, reset.env_ids)
 
-    def _reset_arguments(self, reset: TrainingReset) -> tuple[np.ndarray, Any, Any]:
-        self._check_open()
-        env_ids = self._env_ids(reset.env_ids, unique=True)
-        if len(env_ids) < self.num_envs and not self._can_step:
+    def _reset(self, seed: Any, options: Any, env_ids: Any) -> TrainingState:
+        ids, seeds, by_env = self._reset_arguments(seed, options, env_ids)
+        try:
+            self.backend.reset(ids, seeds, by_env)
+        except BaseException:
+            self._note_failure()
+            raise
+        return self._submit_reset(ids)
+
+    def _reset_arguments(self, seed: Any, options: Any, env_ids: Any) -> tuple[EnvIds, Any, Any]:
+        if self._released:
+            self._check_open()
+        ids = self._everyone if env_ids is None else self._env_ids(env_ids, unique=True)
+        if not self._can_step and len(ids) < self.num_envs:
             self._refuse_step()
-        return env_ids, expand_seeds(reset.seeds, env_ids), per_env(reset.options, len(env_ids))
+        seeds = None if seed is None else expand_seeds(seed, ids)
+        return ids, seeds, None if options is None else options_by_env(options, len(ids))
 
-    def _submit_reset(self, env_ids: np.ndarray) -> TrainingState:
-        self.initial_state._named = env_ids.copy()
+    def _submit_reset(self, env_ids: EnvIds) -> TrainingState:
+        self.initial_state._named = env_ids
         self._can_step = True
-        self.set_status(ConnectorStatus.RUNNING)
+        if self._status is not _RUNNING:
+            self.set_status(_RUNNING)
         self.first_step = False
         self.submit_initial_state(self.initial_state)
-        return self.training_state
+        return self._buffers.frame.state or self.training_state
 
     def _guarded(self, method: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -290,21 +286,8 @@ class Connector(abc.ABC):
             "The envs have not been reset. Call `reset()` on all of them first."
         )
 
-    def _env_ids(self, env_ids: Any, unique: bool = False) -> np.ndarray:
-        if env_ids is None:
-            return self._everyone
-        listed = hasattr(env_ids, "__array__") or np.isscalar(env_ids)
-        given = np.array(env_ids if listed else [*env_ids], ndmin=1)
-        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
-            raise TypeError(
-                f"Env ids must be integers, got {env_ids!r}. For a mask, use np.flatnonzero(mask)."
-            )
-        ids, distinct = given.astype(np.int64), set(given.tolist())
-        if distinct and not 0 <= min(distinct) <= max(distinct) < self.num_envs:
-            raise IndexError(f"Env ids must be from 0 to {self.num_envs - 1}, got {ids}.")
-        if unique and len(distinct) < len(ids):
-            raise ValueError(f"Name each env once, got {ids}.")
-        return ids
+    def _env_ids(self, env_ids: Any, unique: bool = False) -> EnvIds:
+        return self._everyone if env_ids is None else check_env_ids(env_ids, self.num_envs, unique)
 
     def close(self) -> None:
         """Release the envs. Views of the buffers stay readable. A second call does nothing."""
@@ -327,16 +310,3 @@ class Connector(abc.ABC):
             f"{type(self).__name__}(num_envs={self.num_envs}, backend={self.backend.name!r}, "
             f"autoreset_mode={self.autoreset_mode.value!r}, status={self._status.name})"
         )
-
-
-def per_env(options: Any, count: int) -> list[Any]:
-    """Options as one entry per env."""
-    if options is None or isinstance(options, Mapping):
-        return [options] * count
-    if not (
-        isinstance(options, list | tuple)
-        and len(options) == count
-        and all(each is None or isinstance(each, Mapping) for each in options)
-    ):
-        raise ValueError(f"Options must be one dict, or a list of {count}, got {options!r}.")
-    return list(options)

@@ -78,7 +78,7 @@ class ExternalConnector(Connector):
         self._heard = 0.0
         self._replaced: dict[str, list[Any]] | None = None
         super().__init__(
-            environments, getattr(environments, "autoreset_mode", "SameStep"), max_episode_steps
+            environments, getattr(environments, "own_mode", None) or "SameStep", max_episode_steps
         )
 
     def initialize(self, definition: TrainingDefinition) -> None:
@@ -123,13 +123,13 @@ class ExternalConnector(Connector):
         """A trainer's options last until it changes them, but not into the next trainer's turn."""
 
         def apply(reset: TrainingReset) -> TrainingState:
-            env_ids, _, options = self._reset_arguments(reset)
+            env_ids, _, options = self._reset_arguments(reset.seeds, reset.options, reset.env_ids)
             if self.first_step and self._replaced is not None:
                 self._forget_options(self._replaced)
-            if any(options):
+            if options and any(options):
                 self._note_options(options)
                 self.backend.set_options(env_ids, [each or {} for each in options])
-            return Connector.handle_reset(self, TrainingReset(reset.env_ids, reset.seeds))
+            return self._reset(reset.seeds, None, reset.env_ids)
 
         return self._handle(apply, reset)
 
@@ -137,13 +137,13 @@ class ExternalConnector(Connector):
         """A vecconn env keeps its options in fields, so only their old values can undo them."""
         self._replaced = replaced = self._replaced or {}
         for name in {name for each in options for name in each or ()} - replaced.keys():
-            if self.backend.strict and self.backend.each("has_option", self._everyone[:1], name)[0]:
-                replaced[name] = self.backend.each("get_attr", self._everyone, name)
+            if self.backend.has_option([0], name)[0]:
+                replaced[name] = self.backend.get_attr(self._everyone, name)
 
     def _forget_options(self, replaced: dict[str, list[Any]]) -> None:
-        self.backend.each("clear_options", self._everyone)
+        self.backend.clear_options(self._everyone)
         for name, values in replaced.items():
-            self.backend.each("set_attr", self._everyone, name, values=values)
+            self.backend.set_attr(self._everyone, name, values)
         self._replaced = None
 
     def _handle(self, handler: Any, request: Any) -> TrainingState:

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing import TimeoutError
 from typing import Any
 
@@ -10,19 +10,19 @@ import numpy as np
 from gymnasium import error
 
 from vecconn.backends.snapshot import Snapshot
-from vecconn.connector.base import Connector, per_env
+from vecconn.connector.base import Connector
 from vecconn.connector.state import TrainingState, gather
-from vecconn.connector.updates import TrainingReset
+from vecconn.core.arguments import options_by_env, positive_integer
 from vecconn.core.html import connector_html
 from vecconn.core.seeding import expand_seeds
-from vecconn.core.system import positive_integer
+from vecconn.environment.adapters.team import Arguments, EnvIds
 
 
 class ManualConnector(Connector):
     """A batch of envs that you reset and step yourself, on the engine's own buffers."""
 
     _paused = False
-    _resetting: np.ndarray | None = None
+    _resetting: EnvIds | None = None
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         # First-ready stepping: envs sent and not yet received, and those of them that are ready.
@@ -44,9 +44,10 @@ class ManualConnector(Connector):
             options: One dict, or one per env named. They hold for this episode only.
             env_ids: The envs to reset. The others are not touched.
         """
-        return self.handle_reset(TrainingReset(env_ids, seed, options))
+        return self._reset(seed, options, env_ids)
 
     step = Connector._step
+    """`step(actions)` steps every env, with one action a row, and returns the `TrainingState`."""
 
     def step_async(self, actions: Any) -> None:
         """Start a step. `wait` completes it."""
@@ -57,7 +58,7 @@ class ManualConnector(Connector):
 
     def reset_async(self, seed: Any = None, options: Any = None, env_ids: Any = None) -> None:
         """Start a reset. `wait` completes it."""
-        arguments = self._reset_arguments(TrainingReset(env_ids, seed, options))
+        arguments = self._reset_arguments(seed, options, env_ids)
         self._guarded(self.backend.start_reset, *arguments)
         self._pause()
         self._resetting = arguments[0]
@@ -77,15 +78,15 @@ class ManualConnector(Connector):
         if not (self._can_step or (self._in_flight and self.is_running)):
             self._refuse_step()
         ids = self._env_ids(env_ids, unique=True)
-        if not self._in_flight.isdisjoint(ids.tolist()):
-            busy = sorted(self._in_flight.intersection(ids.tolist()))
+        if not self._in_flight.isdisjoint(ids):
+            busy = sorted(self._in_flight.intersection(ids))
             raise error.AlreadyPendingCallError(
                 f"Envs {busy} are in flight. Send to an env only after `recv` has returned it.",
                 "send",
             )
         if len(ids):
-            self._guarded(self.backend.send, actions, ids)
-            self._in_flight.update(ids.tolist())
+            self._guarded(self.backend.send, actions, self.backend.as_array(ids))
+            self._in_flight.update(ids)
             self._pause()
 
     def recv(self, batch_size: int | None = None, timeout: float | None = None) -> TrainingState:
@@ -130,48 +131,61 @@ class ManualConnector(Connector):
                 f"Envs are in flight. Call `{finish}` first.", "step"
             )
 
-    def _submit_reset(self, env_ids: np.ndarray) -> TrainingState:
-        self._paused, self._resetting = False, None
-        self._in_flight.clear()
-        self._ready.clear()
-        self.backend.forget_sent()
-        return super()._submit_reset(env_ids)
+    def _submit_reset(self, env_ids: EnvIds) -> TrainingState:
+        if self._paused:
+            self._paused, self._resetting = False, None
+            self._in_flight.clear()
+            self._ready.clear()
+            self.backend.forget_sent()
+        return Connector._submit_reset(self, env_ids)
 
-    def _each(self, operation: str, indices: Any, *common: Any, values: Any = None) -> list[Any]:
+    def _ask(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        """A method of the back end that moves no env."""
         self._check_idle()
-        env_ids = self._env_ids(indices)
+        return self._guarded(method, *arguments)
+
+    def _look_up(self, name: str, indices: Any, arguments: Arguments) -> tuple[Any, ...]:
+        # `_ask`, spelt out: its calls would cost more than the look-up in a small batch.
+        if self._paused or self._released:
+            self._check_idle()
+        ids = self._everyone if indices is None else self._env_ids(indices)
         try:
-            return self.backend.each(operation, env_ids, *common, values=values)
+            return tuple(self.backend.get_attr(ids, name, arguments))
         except BaseException:
             self._note_failure()
             raise
 
     def call(self, name: str, /, *args: Any, indices: Any = None, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each env, or of those in `indices`. Anything else is just read."""
-        return tuple(self._each("call", indices, name, args, kwargs))
+        return self._look_up(name, indices, (args, kwargs))
 
     def get_attr(self, name: str, indices: Any = None) -> tuple[Any, ...]:
         """An attribute of each env, looked up through wrappers. Methods are not called."""
-        return tuple(self._each("get_attr", indices, name))
+        return self._look_up(name, indices, None)
 
     def set_attr(self, name: str, values: Any, indices: Any = None) -> None:
         """Set an attribute at once, for good. A list or tuple gives one value per env."""
-        count = len(self._env_ids(indices))
-        if not isinstance(values, list | tuple):
-            values = self.backend.spread_value(name, values, count)
-        if len(values) != count:
+        if self._paused or self._released:
+            self._check_idle()
+        ids = self._everyone if indices is None else self._env_ids(indices)
+        if not isinstance(values, (list, tuple)):
+            values = self.backend.spread_value(name, values, len(ids))
+        if len(values) != len(ids):
             raise ValueError(
                 "Values must be a list or tuple with length equal to the number of environments. "
-                f"Got `{len(values)}` values for {count} environments."
+                f"Got `{len(values)}` values for {len(ids)} environments."
             )
-        self._each("set_attr", indices, name, values=values)
+        try:
+            self.backend.set_attr(ids, name, values)
+        except BaseException:
+            self._note_failure()
+            raise
 
     def set_options(self, options: Any, env_ids: Any = None) -> None:
         """Set options that last, from each env's next reset. One dict, or one per env."""
-        self._check_idle()
         ids = self._env_ids(env_ids, unique=True)
-        by_env = [each or {} for each in per_env(options, len(ids))]
-        self._guarded(self.backend.set_options, ids, by_env)
+        by_env = [each or {} for each in options_by_env(options, len(ids))]
+        self._ask(self.backend.set_options, ids, by_env)
 
     def set_seeds(self, seeds: Sequence[Sequence[int | None]], env_ids: Any = None) -> None:
         """Give each env a list of episode seeds.
@@ -179,12 +193,11 @@ class ManualConnector(Connector):
         Each later reset that has no seed of its own, auto-resets included, takes the next one.
         After the last, the env's stream goes on.
         """
-        self._check_idle()
         ids = self._env_ids(env_ids, unique=True)
         if np.isscalar(seeds) or len(seeds) != len(ids) or any(map(np.isscalar, seeds)):
             raise ValueError(f"Give {len(ids)} lists of seeds, one per env, got {seeds!r}.")
-        checked = [expand_seeds(each, np.arange(len(each))) for each in seeds]
-        self._guarded(self.backend.set_seeds, ids, checked)
+        checked = [expand_seeds(each, range(len(each))) for each in seeds]
+        self._ask(self.backend.set_seeds, ids, checked)
 
     def render(self, indices: Any = None) -> tuple[Any, ...]:
         """One frame per env."""
@@ -204,7 +217,7 @@ class ManualConnector(Connector):
         """Go back to a snapshot of a batch like this one."""
         self._check_open()
         self.backend.restore(snapshot)
-        return self._submit_reset(self._everyone[:0])
+        return self._submit_reset(())
 
     def _repr_html_(self) -> str:
         return connector_html(repr(self), self.training_definition)

@@ -1,6 +1,6 @@
 """What a connector hands to a trainer."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -164,13 +164,13 @@ class InitialState:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         # None after a step, whose resets can be read off the buffers.
-        self._named: np.ndarray | None = np.zeros(0, np.int64)
+        self._named: Sequence[int] | None = ()
 
     @property
     def env_ids(self) -> np.ndarray:
         """Their ids."""
         if self._named is not None:
-            return self._named
+            return self._backend.as_array(self._named).copy()
         buffers = self._backend.buffers
         if self._backend.mode == episodes.SAME_STEP and not len(self._backend.restarted_ids):
             return buffers.completed.nonzero()[0]

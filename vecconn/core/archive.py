@@ -2,11 +2,8 @@
 
 import json
 import os
-import uuid
-import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
@@ -18,15 +15,16 @@ _HEADER = "header.json"
 @contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is written whole."""
-    partial = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
+    partial = os.path.join(os.path.dirname(path), f".{os.urandom(16).hex()}.partial")
     try:
-        with partial.open("wb") as file:
+        with open(partial, "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        os.replace(partial, path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.remove(partial)
 
 
 def write(
@@ -39,6 +37,8 @@ def write(
 
 
 def read(path: FilePath, kind: str, version: int) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    import zipfile
+
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as entries:

@@ -87,6 +87,8 @@ class Buffers:
         ]
         if not definition.multi_agent:
             self.completed = self.done
+        self._transition = [self.rewards, self.terminated, self.truncated, self.done, self.active]
+        self._transition += [self.completed] * definition.multi_agent
         first, second, self.final = (self._frame(name) for name in _FRAMES)
         first.next, second.next = second, first
         self.frames = first, second
@@ -121,13 +123,21 @@ class Buffers:
         group, size, place = self._seats[position]
         return group, env * size + place
 
-    def clear(self, env_ids: np.ndarray) -> None:
+    def clear(self, env_ids: Any) -> None:
         """Forget the last step of envs that hold no transition."""
-        everyone = len(env_ids) == self.definition.num_envs
-        rows = slice(None) if everyone else self.definition.rows_of(env_ids)
-        for column in (self.rewards, self.terminated, self.truncated, self.done, self.active):
-            column[rows] = 0
-        self.completed[slice(None) if everyone else env_ids] = False
+        if len(env_ids) == self.definition.num_envs:
+            for column in self._transition:
+                column.fill(0)
+            return
+        rows = self.definition.rows_of(env_ids)
+        for column in self._transition:
+            column[rows if len(column) == len(self.done) else env_ids] = 0
+
+    def replaced_rows(self) -> np.ndarray:
+        """A mask of the rows that ended along with their env, which same-step resets at once."""
+        if not self.definition.multi_agent:
+            return self.done
+        return self.done & self.completed.repeat(self.definition.num_agents)
 
     def forget_finals(self, env_ids: Sequence[int] | None) -> None:
         """Drop the final infos and objects of these envs, or of all."""

@@ -1,8 +1,8 @@
 """Episode boundaries: time limits, totals, completed envs and which envs to reset.
 
 Every back end runs these functions. numba fuses them into a compiled env's kernel. For Python envs
-they run as they are, which spares each worker the import of numba: `settle` has no branch, so it
-takes a slice of rows as readily as one row.
+they run as they are, which spares each worker the import of numba. With one agent an env, all but
+`conclude` take an array of rows as readily as one row; `conclude_all` is that one's form for many.
 
 `table` has the columns of `buffers.COLUMNS`, the settings `agents`, `multi_agent`, `mode` and
 `time_limit`, and the moves `save_final`, `repeat_final` and `blank` on a row's observation.
@@ -18,6 +18,7 @@ MODE_CODES = {
     AutoresetMode.NEXT_STEP: NEXT_STEP,
     AutoresetMode.DISABLED: DISABLED,
 }
+MODES = {code: mode for mode, code in MODE_CODES.items()}
 NO_TIME_LIMIT = 2**31 - 1
 
 
@@ -56,6 +57,21 @@ def settle_world(table: Any, env: int) -> bool:
     return True
 
 
+def _end(table: Any, row: Any) -> None:
+    table.episode_returns[row] = table.totals[row]
+    table.episode_lengths[row] = table.steps[row]
+    table.save_final(row)
+    table.totals[row] = 0.0
+    table.steps[row] = 0
+    table.running[row] = False
+    table.alive[row] = False
+
+
+def _is_due(table: Any, was_playing: Any, playing: Any) -> Any:
+    # "Not playing", in a form that suits arrays too.
+    return (table.mode != DISABLED) > (playing if table.mode == SAME_STEP else was_playing)
+
+
 def conclude(table: Any, env: int) -> bool:
     """Record the rows of an env that ended. Returns whether the env is to be reset now."""
     was_playing = table.playing[env]
@@ -63,13 +79,7 @@ def conclude(table: Any, env: int) -> bool:
     for agent in range(table.agents):
         row = env * table.agents + agent
         if table.done[row]:
-            table.episode_returns[row] = table.totals[row]
-            table.episode_lengths[row] = table.steps[row]
-            table.save_final(row)
-            table.totals[row] = 0.0
-            table.steps[row] = 0
-            table.running[row] = False
-            table.alive[row] = False
+            _end(table, row)
         elif table.running[row]:
             table.alive[row] = True
             playing = True
@@ -82,22 +92,33 @@ def conclude(table: Any, env: int) -> bool:
     table.playing[env] = playing
     if table.multi_agent:
         table.completed[env] = was_playing and not playing
-    if table.mode == SAME_STEP:
-        return not playing
-    return table.mode == NEXT_STEP and not was_playing
+    return _is_due(table, was_playing, playing)
 
 
-def begin(table: Any, env: int) -> None:
+def conclude_all(table: Any) -> Any:
+    """`conclude` for every env of a single-agent batch. Returns a mask."""
+    _end(table, table.done.nonzero()[0])
+    if table.mode == DISABLED:
+        table.repeat_final((~table.active).nonzero()[0])
+    table.playing[...] = table.running
+    return _is_due(table, table.active, table.running)
+
+
+def begin(table: Any, env: Any) -> None:
     """Start counting the episode of an env that was just reset."""
     table.playing[env] = True
-    if table.multi_agent:
-        table.elapsed[env] = 0
-    for agent in range(table.agents):
-        row = env * table.agents + agent
-        present = table.present[row] if table.multi_agent else True
-        table.running[row] = present
-        table.alive[row] = present
-        table.totals[row] = 0.0
-        table.steps[row] = 0
-        if not present:
+    if not table.multi_agent:
+        _start(table, env, True)
+        return
+    table.elapsed[env] = 0
+    for row in range(env * table.agents, (env + 1) * table.agents):
+        _start(table, row, table.present[row])
+        if not table.present[row]:
             table.blank(row)
+
+
+def _start(table: Any, row: Any, present: bool) -> None:
+    table.running[row] = present
+    table.alive[row] = present
+    table.totals[row] = 0.0
+    table.steps[row] = 0

@@ -1,7 +1,7 @@
-"""Seeds for a batch, and the PCG64 states that NumPy would derive from them."""
+"""Seeds for a batch, and PCG64 streams as the words that compiled code holds."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ STREAM_WORDS = 5
 HAS_SPARE = 1 << 32
 _WORD = 2**64 - 1
 _HALF = 2**32 - 1
-_BLOCK = 16384
 _LISTS = (list, tuple, range)
 
 
@@ -34,13 +33,13 @@ def check_seed(seed: Any) -> int:
     return operator.index(seed)
 
 
-def expand_seeds(seed: Any, env_ids: np.ndarray) -> Seeds:
+def expand_seeds(seed: Any, env_ids: Sequence[int]) -> Seeds:
     """A seed for each of these envs: `seed + id` from an integer, or the entries of a list."""
-    if seed is None:
-        return [None] * len(env_ids)
     if type(seed) is int or not (isinstance(seed, _LISTS) or np.ndim(seed)):
         first = check_seed(seed)
-        return [first + env for env in env_ids.tolist()]
+        if isinstance(env_ids, range):
+            return range(first + env_ids.start, first + env_ids.stop)
+        return [first + env for env in env_ids]
     if len(seed) != len(env_ids):
         raise ValueError(
             f"If seeds are passed as a list the length must match num_envs={len(env_ids)} "
@@ -73,58 +72,3 @@ def generator_of(stream: np.ndarray) -> np.random.Generator:
         "uinteger": spare & _HALF,
     }
     return np.random.Generator(bits)
-
-
-def streams_from(seeds: Any) -> np.ndarray:
-    """The words of `np.random.default_rng(seed)` for each seed."""
-    if len(seeds) < 16 or (isinstance(seeds, list) and max(seeds) > _WORD):
-        return np.array([stream_of(np.random.default_rng(seed)) for seed in seeds], np.uint64)
-    seeds = np.asarray(seeds, np.uint64)
-    streams = np.zeros((len(seeds), STREAM_WORDS), np.uint64)
-    for start in range(0, len(seeds), _BLOCK):
-        streams[start : start + _BLOCK, :4] = _start_streams(seeds[start : start + _BLOCK]).T
-    return streams
-
-
-def _hash_constants(constant: int, multiplier: int) -> Iterator[tuple[int, int]]:
-    while True:
-        previous, constant = constant, constant * multiplier & _HALF
-        yield previous, constant
-
-
-def _hash(words: np.ndarray, constants: Iterator[tuple[int, int]]) -> np.ndarray:
-    mask, factor = next(constants)
-    words = (words ^ mask) * factor
-    return words ^ (words >> 16)
-
-
-def _start_streams(seeds: np.ndarray) -> np.ndarray:
-    """SeedSequence's hash and PCG64's start, on a column of seeds at once."""
-    constants = _hash_constants(0x43B0D7E5, 0x931E8875)
-    entropy = [seeds & _HALF, seeds >> 32, seeds * 0, seeds * 0]
-    pool = [_hash(words.astype(np.uint32), constants) for words in entropy]
-    for source in range(4):
-        for target in range(4):
-            if source != target:
-                mixed = pool[target] * 0xCA01F9DD - _hash(pool[source], constants) * 0x4973F715
-                pool[target] = mixed ^ (mixed >> 16)
-    constants = _hash_constants(0x8B51F9DD, 0x58F38DED)
-    halves = [_hash(pool[index % 4], constants).astype(np.uint64) for index in range(8)]
-    high, low, sequence_high, sequence_low = (halves[i] | halves[i + 1] << 32 for i in (0, 2, 4, 6))
-    increment = sequence_low << 1 | 1, sequence_high << 1 | sequence_low >> 63
-    low, high = _add((low, high), increment)
-    factor_low, factor_high = MULTIPLIER & _WORD, MULTIPLIER >> 64
-    high = _high_product(low, factor_low) + low * factor_high + high * factor_low
-    return np.stack([*_add((low * factor_low, high), increment), *increment])
-
-
-def _add(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:
-    low = left[0] + right[0]
-    return low, left[1] + right[1] + (low < right[0])
-
-
-def _high_product(words: np.ndarray, factor: int) -> np.ndarray:
-    low, high = words & _HALF, words >> 32
-    middle = high * (factor & _HALF) + (low * (factor & _HALF) >> 32)
-    carry = low * (factor >> 32) + (middle & _HALF)
-    return high * (factor >> 32) + (middle >> 32) + (carry >> 32)

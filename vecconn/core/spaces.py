@@ -1,6 +1,7 @@
 """Spaces as flat lists of leaves, and checked writes into a leaf's column."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ from gymnasium import spaces
 
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 OBJECT = np.dtype(object)
-# Past this row size, stacking first and copying second costs more than a write per row.
+_INT64, _INTEGERS = np.dtype(np.int64), (int, np.int64)
+# Past this row size, it pays to write straight into the column, without stacking first.
 _STACK_BYTES = 2048
 
 Path = tuple[str | int, ...]
@@ -107,29 +109,46 @@ def convert(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndar
     return cast
 
 
-def store(leaf: Leaf, column: np.ndarray, row: int, value: Any, owner: str) -> None:
-    """Write one observation leaf, or say what is wrong with it."""
+def store(leaf: Leaf, column: np.ndarray, row: int, value: Any) -> None:
+    """Write one observation leaf. `misfit` explains a ValueError or an OverflowError."""
     _, _, shape, dtype = leaf
-    try:
-        if type(value) is np.ndarray:
-            ready = value.dtype is dtype and value.shape == shape
-        else:
-            ready = type(value) is int and not shape and dtype.kind == "i"
-        column[row] = value if ready or dtype is OBJECT else convert(value, shape, dtype)
-    except (ValueError, OverflowError) as error:
-        raise ValueError(
-            f"The {leaf.label('observation')} of {owner} {error}. "
-            "Change the observation or the observation space so that they agree."
-        ) from None
+    if type(value) is np.ndarray:
+        ready = value.dtype is dtype and value.shape == shape
+    else:
+        ready = type(value) in _INTEGERS and not shape and dtype is _INT64
+    column[row] = value if ready or dtype is OBJECT else convert(value, shape, dtype)
 
 
-def store_all(leaf: Leaf, column: np.ndarray, values: Sequence[Any]) -> bool:
-    """Write a leaf of many observations at once. False means that each needs `store`."""
-    if leaf.dtype is OBJECT or column.strides[0] > _STACK_BYTES:
+def misfit(leaf: Leaf, owner: str, error: Exception) -> ValueError:
+    return ValueError(
+        f"The {leaf.label('observation')} of {owner} {error}. "
+        "Change the observation or the observation space so that they agree."
+    )
+
+
+def missing(leaf: Leaf, owner: str, space: spaces.Space[Any]) -> ValueError:
+    return ValueError(
+        f"The {leaf.label('observation')} of {owner} is missing. Give every part of {space}."
+    )
+
+
+def store_all(leaf: Leaf, column: np.ndarray, rows: Any, observations: Sequence[Any]) -> bool:
+    """Write a leaf of many observations into these rows, or all. False: each needs `store`."""
+    path, _, shape, dtype = leaf
+    large = column.strides[0] > _STACK_BYTES
+    if dtype is OBJECT or (large and rows is not None):
         return False
     try:
-        column[...] = convert(values, column.shape, leaf.dtype)
-    except ValueError:
+        values = observations
+        for key in path:
+            values = list(map(itemgetter(key), values))
+        if not large:
+            column[... if rows is None else rows] = convert(values, (len(values), *shape), dtype)
+        elif set(map(len, values)) == {shape[0]}:
+            np.concatenate(values, out=column.reshape(-1, *shape[1:]), casting="no")
+        else:
+            return False
+    except (LookupError, TypeError, ValueError):
         return False
     return True
 

@@ -1,7 +1,6 @@
 """What this process has at hand: optional packages and CPUs."""
 
 import importlib
-import numbers
 import os
 from typing import Any
 
@@ -23,18 +22,3 @@ def usable_cpus() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-def positive_integer(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise ValueError(f"`{name}` must be a positive integer, got {value!r}.")
-    return int(value)
-
-
-def worker_count(num_workers: int | str) -> int:
-    if num_workers == "auto":
-        return usable_cpus()
-    try:
-        return positive_integer("num_workers", num_workers)
-    except ValueError as error:
-        raise ValueError(f"{error} 'auto' takes every CPU.") from None

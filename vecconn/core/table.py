@@ -1,6 +1,6 @@
 """Runs the functions of `episodes` over the buffers, without numba."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,45 +12,21 @@ from vecconn.core.buffers import COLUMNS, Buffers, Frame
 _FEW_ROWS = 8
 
 
-class _Arrays:
-    def __init__(self, buffers: Buffers, time_limit: int) -> None:
-        for name in COLUMNS:
-            setattr(self, name, buffers.columns[name])
-        self.time_limit = np.array(time_limit, np.int32)
+class _Table:
+    """The `table` of `episodes`. On arrays, a `row` may be many rows of single-agent envs."""
 
-
-class EpisodeTable:
-    """The `table` of `episodes`, on memoryviews, which index far faster than arrays."""
-
-    def __init__(self, buffers: Buffers, time_limit: int | None = None) -> None:
-        for name in COLUMNS:
-            setattr(self, name, buffers.columns[name].data)
+    def __init__(self, buffers: Buffers, columns: dict[str, Any], time_limit: Any) -> None:
+        for name, column in columns.items():
+            setattr(self, name, column)
         self.agents = buffers.definition.num_agents
         self.multi_agent = buffers.definition.multi_agent
-        self.mode = episodes.SAME_STEP
-        self.time_limit = time_limit or episodes.NO_TIME_LIMIT
+        self.mode, self.time_limit = episodes.SAME_STEP, time_limit
         self._buffers = buffers
-        self._arrays = _Arrays(buffers, self.time_limit)
-        self._all = range(buffers.definition.num_envs)
 
-    def advance(self, reset: Callable[[int], None], env_ids: Sequence[int] | None = None) -> None:
-        """Count the step that these envs, or all, just took, and `reset` those that are due."""
-        chosen = self._all if env_ids is None else env_ids
-        if self.multi_agent:
-            flagged = [env for env in chosen if episodes.settle_world(self, env)]
-        elif env_ids is not None or len(chosen) <= _FEW_ROWS:
-            flagged = [env for env in chosen if episodes.settle(self, env)]
-        else:
-            flagged = episodes.settle(self._arrays, ...).nonzero()[0].tolist()
-        for env in flagged:
-            if episodes.conclude(self, env):
-                reset(env)
-                episodes.begin(self, env)
-
-    def save_final(self, row: int) -> None:
+    def save_final(self, row: Any) -> None:
         self._copy(self._buffers.final, self._buffers.frame, row)
 
-    def repeat_final(self, row: int) -> None:
+    def repeat_final(self, row: Any) -> None:
         self._copy(self._buffers.frame, self._buffers.final, row)
 
     def blank(self, row: int) -> None:
@@ -64,3 +40,36 @@ class EpisodeTable:
             group, row = self._buffers.locate(row)
         for into, column in zip(target.leaves[group], source.leaves[group]):  # noqa: B905
             into[row] = column[row]
+
+
+class EpisodeTable:
+    """After a step, a back end calls `advance`, resets the envs that are due, and calls `begin`."""
+
+    def __init__(self, buffers: Buffers, time_limit: int | None = None) -> None:
+        limit = time_limit or episodes.NO_TIME_LIMIT
+        arrays = {name: buffers.columns[name] for name in COLUMNS}
+        self._many: Any = _Table(buffers, arrays, np.array(limit, np.int32))
+        # For one row, a memoryview indexes far faster than an array.
+        self._one = _Table(buffers, {name: each.data for name, each in arrays.items()}, limit)
+        self._all = range(buffers.definition.num_envs)
+
+    def advance(self, mode: int, env_ids: Sequence[int] | None = None) -> list[int]:
+        """Count the step that these envs, or all, just took. Returns those due for a reset."""
+        one, many = self._one, self._many
+        one.mode = many.mode = mode
+        if one.multi_agent or env_ids is not None or len(self._all) <= _FEW_ROWS:
+            settle = episodes.settle_world if one.multi_agent else episodes.settle
+            chosen = self._all if env_ids is None else env_ids
+            return [env for env in chosen if settle(one, env) and episodes.conclude(one, env)]
+        flagged = episodes.settle(many, ...).nonzero()[0]
+        if len(flagged) <= _FEW_ROWS:
+            return [env for env in flagged.tolist() if episodes.conclude(one, env)]
+        return episodes.conclude_all(many).nonzero()[0].tolist()
+
+    def begin(self, env_ids: Sequence[int]) -> None:
+        """Start counting the episodes of envs that were just reset."""
+        if len(env_ids) <= _FEW_ROWS // 2 or self._one.multi_agent:
+            for env in env_ids:
+                episodes.begin(self._one, env)
+        else:
+            episodes.begin(self._many, ... if len(env_ids) == len(self._all) else np.array(env_ids))

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from gymnasium.utils import seeding
 
+from vecconn.core.arguments import unknown_name
 from vecconn.core.definition import SINGLE_AGENT, Agents, InteractionDefinition
 from vecconn.core.spaces import convert
 from vecconn.environment.fields import (
@@ -20,8 +21,8 @@ from vecconn.environment.fields import (
     Shared,
     collect_fields,
     options_of,
-    unknown_name,
 )
+from vecconn.environment.options import parse_options
 
 Class = TypeVar("Class", bound=type)
 _NOTING = threading.RLock()
@@ -240,23 +241,8 @@ def agents_of(env: Any) -> Agents:
     return env._agents
 
 
-def check_changeable(env: Environment, name: str, value: Any) -> None:
-    if name in env._structural and not np.array_equal(getattr(env, name), value):
-        raise ValueError(
-            f"`{name}` is a structural option of {type(env).__name__}: it holds for the whole "
-            f"batch and cannot change. Pass {name}={value!r} when you make the envs."
-        )
-
-
-def parse_options(env: Environment, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options as their fields' types, or an error."""
-    parsed = {}
-    for name, value in options.items():
-        if name not in env._options:
-            raise ValueError(unknown_name(f"{type(env).__name__} option", name, env._options))
-        parsed[name] = env._options[name].parse(value)
-        check_changeable(env, name, parsed[name])
-    return parsed
+def has_own_set_options(env: Environment) -> bool:
+    return type(env).set_options is not Environment.set_options
 
 
 def _set_typed(env: Any, name: str, value: Any) -> None:

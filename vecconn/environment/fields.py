@@ -1,9 +1,7 @@
 """The declared fields of an environment class: options, state, arrays and shared data."""
 
-import difflib
 import inspect
 import typing
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -165,11 +163,3 @@ def options_of(fields: dict[str, Field]) -> dict[str, Scalar | Shared]:
         for name, field in fields.items()
         if isinstance(field, Shared) or (isinstance(field, Scalar) and field.default is not STATE)
     }
-
-
-def unknown_name(what: str, name: str, known: Iterable[str]) -> str:
-    """A message for a mistyped name."""
-    names = sorted(known)
-    close = difflib.get_close_matches(str(name), names, 1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    return f"Unknown {what} {name!r}.{hint} Known: {', '.join(names) or 'none'}."

@@ -1,15 +1,33 @@
-"""Checks the options and attributes that come from outside an env."""
+"""Checks the options and attributes that come from outside an `Environment`."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from vecconn.environment.base import Environment, parse_options
-from vecconn.environment.fields import (
-    unknown_name,
-)
+import numpy as np
+
+from vecconn.core.arguments import unknown_name
 
 
-def set_attribute(env: Environment, name: str, value: Any) -> None:
+def check_changeable(env: Any, name: str, value: Any) -> None:
+    if name in env._structural and not np.array_equal(getattr(env, name), value):
+        raise ValueError(
+            f"`{name}` is a structural option of {type(env).__name__}: it holds for the whole "
+            f"batch and cannot change. Pass {name}={value!r} when you make the envs."
+        )
+
+
+def parse_options(env: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options as their fields' types, or an error."""
+    parsed = {}
+    for name, value in options.items():
+        if name not in env._options:
+            raise ValueError(unknown_name(f"{type(env).__name__} option", name, env._options))
+        parsed[name] = env._options[name].parse(value)
+        check_changeable(env, name, parsed[name])
+    return parsed
+
+
+def set_attribute(env: Any, name: str, value: Any) -> None:
     """`set_attr` from outside. A compiled class takes only what it declares."""
     if name in env._options:
         value = parse_options(env, {name: value})[name]
@@ -20,11 +38,7 @@ def set_attribute(env: Environment, name: str, value: Any) -> None:
     setattr(env, name, value)
 
 
-def episode_options(env: Environment, options: Mapping[str, Any] | None) -> dict[str, Any]:
+def episode_options(env: Any, options: Mapping[str, Any] | None) -> dict[str, Any]:
     """The reset options that this env heeds."""
     heeded = env.reset_options
     return {k: value for k, value in (options or {}).items() if heeded is None or k in heeded}
-
-
-def has_own_set_options(env: Environment) -> bool:
-    return type(env).set_options is not Environment.set_options

@@ -3,28 +3,16 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from vecconn.core.buffers import Buffers
-from vecconn.core.spaces import OBJECT, Path, children, pick, store
+from vecconn.core.spaces import Path, children, misfit, missing, pick, store
 
 
 class Slot:
     """One agent's results. The observation goes straight into the batch."""
 
     __slots__ = (
-        *("reward", "terminated", "truncated", "info", "present"),
-        *(
-            "row",
-            "owner",
-            "_buffers",
-            "_group",
-            "_group_row",
-            "_leaves",
-            "_space",
-            "_results",
-            "_only",
-        ),
+        *("reward", "terminated", "truncated", "info", "present", "row", "owner"),
+        *("_buffers", "_group", "_group_row", "_leaves", "_space", "_results"),
     )
 
     def __init__(self, buffers: Buffers, row: int, owner: str) -> None:
@@ -33,7 +21,6 @@ class Slot:
         group = list(buffers.definition.groups.values())[self._group]
         self._space = group.observation_space
         self._leaves = {leaf.path: (i, leaf) for i, leaf in enumerate(group.observation_leaves)}
-        self._only = self._leaves.get((), (0, None))[1]
         self._results = buffers.results
         self.present = True
         self.clear()
@@ -52,10 +39,7 @@ class Slot:
             terminated[row] = self.terminated
             truncated[row] = self.truncated
         except (TypeError, ValueError):
-            raise ValueError(
-                f"The step of {self.owner} gave reward={self.reward!r}, terminated="
-                f"{self.terminated!r}, truncated={self.truncated!r}. Give a number and two bools."
-            ) from None
+            raise bad_results(self.owner, self.reward, self.terminated, self.truncated) from None
         self._buffers.infos[row] = self.info
 
     @property
@@ -72,34 +56,28 @@ class Slot:
         return self._buffers.frame.leaves[self._group][self._leaves[path][0]][self._group_row]
 
     def write(self, path: Path, value: Any) -> None:
-        columns = self._buffers.frame.leaves[self._group]
-        if self._only and not path:
-            store(self._only, columns[0], self._group_row, value, self.owner)
-            return
         if path in self._leaves:
             index, leaf = self._leaves[path]
-            store(leaf, columns[index], self._group_row, value, self.owner)
+            try:
+                store(leaf, self._buffers.frame.leaves[self._group][index], self._group_row, value)
+            except (ValueError, OverflowError) as error:
+                raise misfit(leaf, self.owner, error) from None
             return
         pick(self._space, path)  # A key that the space lacks is an error.
-        for index, leaf in self._leaves.values():
+        for _, leaf in self._leaves.values():
             if leaf.path[: len(path)] == path:
                 try:
                     part = pick(value, leaf.path[len(path) :])
                 except (LookupError, TypeError):
-                    raise ValueError(
-                        f"The {leaf.label('observation')} of {self.owner} is missing. "
-                        f"Give every part of {self._space}."
-                    ) from None
-                store(leaf, columns[index], self._group_row, part, self.owner)
+                    raise missing(leaf, self.owner, self._space) from None
+                self.write(leaf.path, part)
 
-    def holds_exactly(self, value: Any) -> bool:
-        """Whether the batch's row is a faithful copy of this observation, type included."""
-        leaf = self._only
-        if leaf is None or leaf.dtype is OBJECT:
-            return False
-        if not leaf.shape:  # Read back as a Python number.
-            return type(value) is int and leaf.dtype.kind == "i"
-        return type(value) is np.ndarray and value.dtype == leaf.dtype
+
+def bad_results(owner: str, reward: Any, terminated: Any, truncated: Any) -> ValueError:
+    return ValueError(
+        f"The step of {owner} gave {reward=}, {terminated=}, {truncated=}. "
+        "Give a number and two bools."
+    )
 
 
 class _Branch:

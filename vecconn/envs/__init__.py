@@ -20,4 +20,4 @@ TWINS: dict[Any, type[Twin]] = {
         *(FrozenLake, CliffWalking, Taxi, Blackjack),
     )
 }
-ORIGINALS = {"Snake-v0": Snake, "Tag-v0": Tag}
+OWN = Snake, Tag

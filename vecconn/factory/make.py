@@ -10,16 +10,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from vecconn.backends.base import Backend
 from vecconn.backends.foreign import VectorEnvBackend
 from vecconn.backends.serial import SerialBackend, build_adapters
-from vecconn.backends.workers.processes import ProcessPool
 from vecconn.backends.workers.recipes import CompiledRecipe, PythonRecipe
-from vecconn.connector.base import check_time_limit, parse_mode
 from vecconn.connector.external import ExternalConnector
 from vecconn.connector.manual import ManualConnector
 from vecconn.core import memory
 from vecconn.core.archive import FilePath
-from vecconn.core.system import positive_integer, worker_count
+from vecconn.core.arguments import check_time_limit, parse_mode, positive_integer, worker_count
 from vecconn.factory.target import Target, Wrappers, find
-from vecconn.vector.asynchronous import AsyncVectorEnv
 from vecconn.vector.base import ConnectorVectorEnv, check_observation_mode
 from vecconn.vector.sync import SyncVectorEnv
 
@@ -125,6 +122,8 @@ class _Request:
             factories, limit = self.factories()
             return SerialBackend(build_adapters(factories), limit)
         if self.mode == "async":
+            from vecconn.backends.workers.processes import ProcessPool
+
             return ProcessPool(PythonRecipe(*self.factories()), **settings)
         from vecconn.backends.workers.actors import ActorPool
 
@@ -192,8 +191,10 @@ def make_vec(
     if request.mode == "vector_entry_point":
         return request.foreign()
     if request.mode in ("sync", "async"):
+        kind: Any = SyncVectorEnv
+        if request.mode == "async":
+            from vecconn.vector.asynchronous import AsyncVectorEnv as kind
         factories, limit = request.factories()
-        kind: Any = SyncVectorEnv if request.mode == "sync" else AsyncVectorEnv
         envs = kind(factories, max_episode_steps=limit, **settings)
     else:
         mode = parse_mode(settings.pop("autoreset_mode", AutoresetMode.NEXT_STEP))
@@ -230,7 +231,7 @@ def make_backend(
         }
         request = _Request(id, num_envs, vectorization_mode, given, wrappers, kwargs, ours)
         backend = request.backend(request.settings.pop("autoreset_mode"))
-    return backend, parse_mode(mode or getattr(backend, "autoreset_mode", AutoresetMode.SAME_STEP))
+    return backend, parse_mode(mode or backend.own_mode or AutoresetMode.SAME_STEP)
 
 
 def make_connector(
@@ -278,6 +279,22 @@ def make_server(
 
     transport = ScholaServer(host, port, certificate, key, client_ca)
     return ExternalConnector(make_backend(id, num_envs, **kwargs)[0], transport, timeout)
+
+
+def to_sb3(connector: Any, pad: bool = False) -> Any:
+    """A Stable-Baselines3 `VecEnv` over a connector, which it puts in same-step mode.
+
+    Args:
+        connector: A `ManualConnector`, or one of vecconn's vector envs.
+        pad: For agents that end early or join late. Their rows hold zeros meanwhile, and all of a
+            world's rows are done together. Without it, such an agent is an error.
+    """
+    from vecconn.vector.sb3 import ConnectorVecEnv
+
+    connector = getattr(connector, "connector", connector)
+    if not isinstance(connector, ManualConnector):
+        raise TypeError(f"to_sb3 needs a connector, got {connector!r}. Use make_connector.")
+    return ConnectorVecEnv(connector, pad)
 
 
 def runs_compiled(

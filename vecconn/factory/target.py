@@ -15,46 +15,18 @@ from gymnasium.envs.registration import EnvSpec
 
 from vecconn.environment.base import Environment, MultiAgentEnvironment
 from vecconn.environment.fields import Scalar
-from vecconn.envs import ORIGINALS, TWINS, Twin
+from vecconn.factory.registry import ENTRY_POINTS
 from vecconn.vector.single import to_gymnasium, to_pettingzoo
 
-NAMESPACE = "vecconn"
 Wrappers = Sequence[Callable[[Any], Any]]
 
 
-class SingleEntry:
-    """The entry point of a `vecconn/...` id, for `gymnasium.make`."""
+def built_in(name: str) -> type[Environment] | None:
+    """A built-in env, by the name of its class or of the class that it is the twin of."""
+    from vecconn.envs import OWN, TWINS
 
-    def __init__(self, cls: type[Environment]) -> None:
-        self.cls, self.metadata = cls, cls.metadata
-
-    def __call__(self, **keywords: Any) -> Any:
-        return to_gymnasium(self.cls, -1, **keywords)  # `gymnasium.make` adds the time limit.
-
-
-def register_envs(vector_entry_point: Callable[..., Any]) -> None:
-    """Give each compiled env an id in the `vecconn` namespace."""
-    found: list[tuple[str, Any, dict[str, Any]]] = [
-        (name, cls, {"max_episode_steps": cls.max_episode_steps}) for name, cls in ORIGINALS.items()
-    ]
-    for spec in gymnasium.registry.values():
-        if (
-            spec.namespace is None
-            and isinstance(spec.entry_point, str)
-            and spec.entry_point in TWINS
-        ):
-            kept = ("max_episode_steps", "reward_threshold", "kwargs")
-            found.append(
-                (spec.id, TWINS[spec.entry_point], {key: getattr(spec, key) for key in kept})
-            )
-    for name, cls, settings in found:
-        env_id = f"{NAMESPACE}/{name}"
-        gymnasium.register(
-            env_id,
-            SingleEntry(cls),
-            vector_entry_point=partial(vector_entry_point, env_id),
-            **settings,
-        )
+    twins = {original.partition(":")[2]: twin for original, twin in TWINS.items()}
+    return (twins | {cls.__name__: cls for cls in OWN}).get(name)
 
 
 def find(name: Any) -> Any:
@@ -99,8 +71,9 @@ class Target:
             self.keywords = copy.deepcopy(self.spec.kwargs) | self.keywords
             if self.time_limit is None:
                 self.time_limit = self.spec.max_episode_steps
-            if isinstance(self.spec.entry_point, SingleEntry) and not self.spec.additional_wrappers:
-                self.source = self.spec.entry_point.cls
+            entry = str(self.spec.entry_point)
+            if entry.startswith(ENTRY_POINTS) and not self.spec.additional_wrappers:
+                self.source = built_in(entry.removeprefix(ENTRY_POINTS))
         self.native = isinstance(self.source, type) and issubclass(self.source, Environment)
         if self.native:
             self.keywords.pop("disable_env_checker", None)
@@ -109,6 +82,8 @@ class Target:
     def compiled_class(self) -> type[Environment] | None:
         if self.native:
             return self.source if self.source._compiled else None
+        from vecconn.envs import TWINS
+
         entry = self.spec and self.spec.entry_point
         return TWINS.get(entry) if isinstance(entry, str) else None
 
@@ -121,6 +96,8 @@ class Target:
             )
         if self.wrappers or (self.spec and self.spec.additional_wrappers):
             return "wrappers of single envs need Python envs; use vector wrappers"
+        from vecconn.envs import Twin
+
         keywords = dict(self.keywords)
         keywords.pop("disable_env_checker", None)
         render_mode = keywords.pop("render_mode", None)

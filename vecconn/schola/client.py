@@ -15,6 +15,7 @@ from vecconn.core.buffers import NO_INFO, Buffers, by_env
 from vecconn.core.definition import TrainingDefinition
 from vecconn.core.seeding import SeedError, Seeds
 from vecconn.core.table import EpisodeTable
+from vecconn.environment.adapters.team import EnvIds
 from vecconn.schola import points, schema
 from vecconn.schola.codec import Codec, Records, by_agent, by_group
 from vecconn.schola.schema import DecodeError, grpc, messages
@@ -109,6 +110,7 @@ class ScholaBackend(Backend):
 
     name = "schola"
     strict = True
+    seed_limit = 2**31
 
     def __init__(
         self,
@@ -125,7 +127,7 @@ class ScholaBackend(Backend):
             raise ValueError("`timeout` and `connect_timeout` must be positive seconds.")
         files = [path and Path(path).read_bytes() for path in (server_ca, key, certificate)]
         credentials = grpc.ssl_channel_credentials(*files) if any(files) else None
-        self.autoreset_mode, self.mode = autoreset_mode, episodes.MODE_CODES[autoreset_mode]
+        self.own_mode, self.mode = autoreset_mode, episodes.MODE_CODES[autoreset_mode]
         self._connect_timeout = connect_timeout
         self._servers = [_Server(address, credentials, timeout) for address in addresses]
         try:
@@ -135,7 +137,6 @@ class ScholaBackend(Backend):
             raise
         self.buffers = Buffers(self.definition)
         self._table = EpisodeTable(self.buffers)
-        self._table.mode = self.mode
 
     def _connect(self, num_envs: int) -> None:
         for server in self._servers:
@@ -151,10 +152,6 @@ class ScholaBackend(Backend):
         for server, (envs, names) in zip(self._servers, found, strict=True):
             server.prepare(self.definition, names, range(first, first + len(envs)))
             first += len(envs)
-
-    def check_mode(self, mode: int) -> None:
-        if mode != self.mode:
-            raise self._refuse("a change of auto-reset mode; choose it when you connect")
 
     def _exchange(self, requests: list[bytes]) -> list[Any]:
         """All servers work at once."""
@@ -201,8 +198,7 @@ class ScholaBackend(Backend):
         if resting and not definition.multi_agent:
             for column in results:  # Servers repeat the flags of an env that has finished.
                 column[~buffers.running] = 0
-        due: list[int] = []
-        self._table.advance(due.append)
+        due = self._table.advance(self.mode)
         buffers.final_infos = {}
         if due and self.mode == episodes.SAME_STEP:
             for row in definition.rows_of(due).tolist():
@@ -214,7 +210,7 @@ class ScholaBackend(Backend):
             # These worlds' first observations came as a step's, which the core has blanked.
             for server, records in zip(self._servers, states, strict=True):
                 self._write(server, records, targets, np.isin(server.env_ids, due))
-            self._begin(due)
+        self._table.begin(due)
         self.intact = True
 
     def _blank_ignored(self, columns: list[np.ndarray]) -> list[np.ndarray]:
@@ -262,17 +258,13 @@ class ScholaBackend(Backend):
             raise ValueError(
                 f"The Schola server reset the envs {written[:20]}, but {due[:20]} were due."
             )
-        self._begin(due)
 
-    def _begin(self, env_ids: list[int]) -> None:
-        """Again: only now is it known who is present."""
-        for env in env_ids if self.definition.multi_agent else ():
-            episodes.begin(self._table, env)
-
-    def reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
+    def reset(self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None) -> None:
         if len(env_ids) < len(self.everyone):
             raise self._refuse("a reset of some envs: the protocol resets all")
-        by_id = dict(zip(env_ids.tolist(), zip(seeds, options, strict=True), strict=True))
+        nothing = [None] * len(env_ids)
+        settings = zip(seeds or nothing, options or nothing, strict=True)
+        by_id = dict(zip(env_ids, settings, strict=True))
         requests = []
         for server in self._servers:
             message = messages.Reset()
@@ -297,11 +289,10 @@ class ScholaBackend(Backend):
                 server.hang_up()
                 server.start(self.mode, self._connect_timeout)
             replies = self._exchange(requests)
-        self.buffers.clear(self.everyone)
+        self.buffers.clear(env_ids)
         self.buffers.infos, self.buffers.final_infos = [NO_INFO] * self.definition.num_rows, {}
         self._write_initial(replies, self.everyone.tolist())
-        for env in self.everyone.tolist():
-            episodes.begin(self._table, env)
+        self._table.begin(env_ids)
         self.intact = True
 
     def close(self) -> None:

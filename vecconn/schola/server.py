@@ -20,7 +20,6 @@ from vecconn.schola import schema
 from vecconn.schola.schema import DecodeError, grpc, messages
 from vecconn.schola.translation import Translator
 
-_MODES = {code: mode for mode, code in episodes.MODE_CODES.items()}
 _CODES = grpc.StatusCode
 # Calls beyond this many at once are refused, which bounds the memory that peers can claim.
 _CONCURRENT_CALLS = 8
@@ -123,9 +122,10 @@ class ScholaServer(Transport):
                 return self._translator.definition
             call = _Call(method, data, context.peer())
             with self._closing:
-                call.fail(
-                    _CODES.UNAVAILABLE, "The server has closed."
-                ) if self._closed else self._calls.put(call)
+                if self._closed:
+                    call.fail(_CODES.UNAVAILABLE, "The server has closed.")
+                else:
+                    self._calls.put(call)
             while True:
                 try:
                     code, result = call.outcome.get(timeout=1)
@@ -155,7 +155,7 @@ class ScholaServer(Transport):
     def _start(self, call: _Call) -> Any:
         try:
             code = messages.GymConnectorStartRequest.FromString(call.data).autoreset_type
-            if code not in _MODES:
+            if code not in episodes.MODES:
                 raise ValueError(f"{code} is no auto-reset type. Use 0, 1 or 2.")
             self._connector.backend.check_mode(code)
         except (DecodeError, ValueError, NotImplementedError) as error:
@@ -163,7 +163,7 @@ class ScholaServer(Transport):
             return None
         self._owner = call.peer
         call.succeed()
-        return _MODES[code]
+        return episodes.MODES[code]
 
     def receive(self, timeout: float) -> StateUpdate | None:
         call = self._next(timeout)
@@ -220,15 +220,7 @@ class ScholaServer(Transport):
         # Notes of one line name the env. Tracebacks stay on this machine.
         notes = [note for note in getattr(error, "__notes__", ()) if "\n" not in note]
         if self._call is not None:
-            self._call.fail(
-                code,
-                " ".join(
-                    [
-                        f"{type(error).__name__}: {summary}",
-                        *notes,
-                    ]
-                ),
-            )
+            self._call.fail(code, " ".join([f"{type(error).__name__}: {summary}", *notes]))
         self._call = None
 
     def hang_up(self) -> None:

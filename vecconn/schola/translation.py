@@ -73,9 +73,8 @@ class Translator:
             raise ValueError(f"There is no action for {definition.agents[position]} in env {env}.")
         for target, column in zip(self._actions_by_agent, records.columns, strict=True):
             target[...] = column
-        if (
-            not self._backend.strict
-        ):  # A Python env would fail on these only after others had moved.
+        if not self._backend.strict:
+            # A Python env would fail on these only after others had moved.
             strict_columns(definition, self._actions, self._everyone, running)
         if definition.flat_actions:
             return self._actions[0]
@@ -134,7 +133,8 @@ class Translator:
                 for column, final in zip(columns, finals, strict=True):
                     column[rows] = final[rows]
         if backend.has_infos:
-            final_infos = backend.row_final_infos()
-            infos = [final_infos.get(row, info) for row, info in enumerate(backend.row_infos())]
+            infos, final_infos = list(backend.row_infos()), backend.row_final_infos()
+            for row in buffers.replaced_rows().nonzero()[0].tolist() if same_step else ():
+                infos[row] = final_infos.get(row, {})
         columns = by_agent(definition, leaves, (buffers.rewards, *flags))
         return self._states.encode(Records(self._everyone, columns, None, infos))

@@ -137,7 +137,7 @@ def _train(result: Result, connector: ManualConnector) -> Iterator[dict[str, flo
     learners = {name: _Learner(result, name, group) for name, group in connector.groups.items()}
     collect = (
         partial(collect_remotely, connector)
-        if connector.backend.name == "ray"
+        if connector.backend.is_remote
         else Collector(connector, horizon).collect
     )
     batch_size = horizon * connector.training_definition.num_rows

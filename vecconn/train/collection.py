@@ -9,9 +9,9 @@ from vecconn.backends.base import Backend
 from vecconn.connector.manual import ManualConnector
 from vecconn.core import episodes
 from vecconn.train import distributions
-from vecconn.train.episodes import OwnTotals, info_masks
 from vecconn.train.mlp import single_threaded_blas
 from vecconn.train.policy import Policies
+from vecconn.train.reports import OwnTotals, info_masks
 from vecconn.train.rollout import Rollout
 
 
@@ -143,11 +143,10 @@ class RemoteRollout:
     def __call__(self, backend: Backend, env_ids: range) -> dict[str, Experience]:
         horizon = len(next(iter(self.noise.values())))
         if getattr(backend, "collector_horizon", None) != horizon:
-            mode = next(mode for mode, code in episodes.MODE_CODES.items() if code == backend.mode)
-            connector = ManualConnector(backend, mode)
+            connector = ManualConnector(backend, episodes.MODES[backend.mode])
             vars(backend).update(collector=Collector(connector, horizon), collector_horizon=horizon)
         # The trainer's own connector has reset these envs.
-        vars(backend)["collector"].connector._submit_reset(np.zeros(0, np.int64))
+        vars(backend)["collector"].connector._submit_reset(())
         noise = {}
         for name, each in self.noise.items():
             width = each.shape[1] // self.num_envs

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from vecconn.connector.manual import ManualConnector
+from vecconn.core.arguments import positive_integer
 from vecconn.core.spaces import map_tree
-from vecconn.core.system import positive_integer
-from vecconn.train.episodes import OwnTotals, info_masks
 from vecconn.train.policy import Policies, Policy
+from vecconn.train.reports import OwnTotals, info_masks
 from vecconn.train.sources import connected, reset_independently
 from vecconn.vector.pictures import Animation, tile
 

@@ -9,10 +9,10 @@ from vecconn.connector.manual import ManualConnector
 from vecconn.connector.state import TrainingState
 from vecconn.core import memory
 from vecconn.core.actions import action_columns
+from vecconn.core.arguments import positive_integer
 from vecconn.core.buffers import Frame
 from vecconn.core.definition import AgentGroup
 from vecconn.core.spaces import assemble
-from vecconn.core.system import positive_integer
 from vecconn.train.advantages import estimate_advantages
 
 _RESULTS = {

@@ -5,9 +5,8 @@ import math
 import numbers
 from typing import Any
 
+from vecconn.core.arguments import positive_integer, unknown_name
 from vecconn.core.seeding import check_seed
-from vecconn.core.system import positive_integer
-from vecconn.environment.fields import unknown_name
 
 
 @dataclasses.dataclass(frozen=True)

@@ -42,9 +42,7 @@ _OURS = ("vectorization_mode", "num_workers")
 
 def reset_independently(connector: ManualConnector, seed: int) -> Any:
     """Runs with neighbouring seeds share no env's stream, as they would with `seed + i`."""
-    seeds = spawn_seeds(seed, connector.num_envs)
-    if connector.backend.name == "vector_entry_point":
-        return connector.reset(seeds[0] % 2**30)  # All that some of these accept.
-    return connector.reset(
-        [each % 2**31 for each in seeds] if connector.backend.name == "schola" else seeds
-    )
+    backend, seeds = connector.backend, spawn_seeds(seed, connector.num_envs)
+    if backend.seed_limit:
+        seeds = [each % backend.seed_limit for each in seeds]
+    return connector.reset(seeds if backend.takes_seed_lists else seeds[0])

@@ -9,8 +9,8 @@ from gymnasium.vector.async_vector_env import AsyncState
 
 from vecconn.backends.workers.processes import ProcessPool
 from vecconn.backends.workers.recipes import PythonRecipe
-from vecconn.connector.base import check_time_limit, parse_mode
 from vecconn.connector.manual import ManualConnector
+from vecconn.core.arguments import check_time_limit, parse_mode
 from vecconn.core.infos import Info
 from vecconn.vector.base import (
     ConnectorVectorEnv,
@@ -148,13 +148,16 @@ class AsyncVectorEnv(ConnectorVectorEnv):
                 f"Trying to call function `{name}` with `call`, use `{name}` directly instead."
             )
         self.connector._check_idle()
-        self._pool.start_each("call", self.connector._env_ids(indices), name, args, kwargs)
+        self._pool.start_call("get_attr", self.connector._env_ids(indices), name, (args, kwargs))
         self._state = AsyncState.WAITING_CALL
 
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
         """Complete the call, or raise `multiprocessing.TimeoutError`."""
         self._end(AsyncState.WAITING_CALL)
         return tuple(self.connector._guarded(self._pool.wait, timeout))
+
+    def get_attr(self, name: str, indices: Any = None) -> tuple[Any, ...]:
+        return self.call(name, indices=indices)
 
     def set_attr(self, name: str, values: Any, indices: Any = None) -> None:
         self._check_idle("set_attr")

@@ -1,7 +1,5 @@
 """Gymnasium's `VectorEnv` over a connector."""
 
-import contextlib
-from collections.abc import Iterator
 from copy import deepcopy
 from functools import cached_property
 from typing import Any, Self
@@ -21,13 +19,13 @@ from vecconn.backends.base import Backend
 from vecconn.backends.snapshot import Snapshot
 from vecconn.connector.manual import ManualConnector
 from vecconn.connector.state import TrainingState
-from vecconn.core.buffers import by_env
 from vecconn.core.definition import same_space
 from vecconn.core.html import connector_html
 from vecconn.core.infos import Info
 from vecconn.core.spaces import OBJECT, assembler
 
 ObservationMode = str | tuple[Space[Any], Space[Any]]
+_NO_ARGUMENTS: Any = (), {}
 StepResult = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]
 
 
@@ -51,12 +49,15 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         self.connector, self.copy, self.observation_mode = connector, copy, observation_mode
         self._backend, self._buffers = connector.backend, connector.backend.buffers
         definition = connector.training_definition
-        with closing_on_error(connector):
+        try:
             group = definition.group
             self.num_envs = definition.num_rows
             self.single_observation_space = group.observation_space
             self.single_action_space = group.action_space
             self._check_observation_spaces()
+        except BaseException:
+            connector.close()
+            raise
         self.autoreset_mode = connector.autoreset_mode
         self.metadata = {**self._backend.metadata, "autoreset_mode": self.autoreset_mode}
         self.render_mode = self._backend.render_mode
@@ -119,7 +120,10 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Info]:
         """Reset all envs, or those in `options["reset_mask"]`, and return the whole batch."""
-        return self._reset_result(self.connector.reset(*self._reset_arguments(seed, options)))
+        env_ids = None
+        if options:
+            seed, options, env_ids = self._reset_arguments(seed, options)
+        return self._reset_result(self.connector.reset(seed, options, env_ids))
 
     def step(self, actions: Any) -> StepResult:
         """Step every env. The results are new arrays, but for observations if `copy` is off."""
@@ -149,10 +153,11 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
                 f"{name} contain a boolean array with at least one True value, "
                 f"got reset_mask={mask}"
             )
-        worlds = by_env(mask, self.connector.num_envs)
-        if worlds.shape[1] > 1 and (worlds != worlds[:, :1]).any():
+        agents = self._backend.definition.num_agents
+        worlds = mask[::agents]
+        if agents > 1 and (worlds.repeat(agents) != mask).any():
             raise ValueError(f"{name} name all the agents of a world or none: they reset together.")
-        env_ids = worlds[:, 0].nonzero()[0]
+        env_ids = worlds.nonzero()[0]
         if seed is not None and np.ndim(seed):
             if len(seed) != len(worlds):
                 return seed, options, None  # The connector explains the wrong length.
@@ -160,22 +165,23 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         return seed, options, env_ids
 
     def _check_playing(self) -> None:
-        finished = self.connector.completed_environment_ids()
-        if len(finished):
+        if b"\0" not in self._buffers.playing.tobytes():
+            return
+        if len(finished := self.connector.completed_environment_ids()):
             raise EpisodeOverError(
                 f"Envs {finished.tolist()} have finished and auto-reset is disabled. "
                 "Call `reset(options={'reset_mask': mask})` before the next step."
             )
 
     def _reset_result(self, state: TrainingState) -> tuple[Any, Info]:
-        return self._observations(state), self._backend.infos()
+        return self._observations(state), self._backend.infos() if self._backend.has_infos else {}
 
     def _step_result(self, state: TrainingState) -> StepResult:
         infos = self._backend.infos() if self._backend.has_infos else {}
         if self._same_step and len(rows := self._buffers.done.nonzero()[0]):
             self._add_finals(infos, rows)
         return (
-            state.observations.copy() if self._flat and self.copy else self._observations(state),
+            self._observations(state),
             state.rewards.copy(),
             state.terminated.copy(),
             state.truncated.copy(),
@@ -183,6 +189,8 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         )
 
     def _observations(self, state: TrainingState) -> Any:
+        if self._flat:
+            return state.observations.copy() if self.copy else state.observations
         columns = []
         for leaf, column in zip(self._leaves, self._buffers.frame.leaves[0], strict=True):
             if leaf.dtype is OBJECT:
@@ -207,11 +215,11 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
 
     def call(self, name: str, /, *args: Any, indices: Any = None, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each env, or of those in `indices`. Anything else is just read."""
-        return self.connector.call(name, *args, indices=indices, **kwargs)
+        return self.connector._look_up(name, indices, (args, kwargs))
 
     def get_attr(self, name: str, indices: Any = None) -> tuple[Any, ...]:
         """An attribute of each env. As in Gymnasium, a method is called."""
-        return self.call(name, indices=indices)
+        return self.connector._look_up(name, indices, _NO_ARGUMENTS)
 
     def set_attr(self, name: str, values: Any, indices: Any = None) -> None:
         """Set an attribute at once, for good. A list or tuple gives one value per env."""
@@ -281,12 +289,3 @@ def check_observation_mode(mode: Any) -> None:
             "Invalid `observation_mode`, expected: 'same' or 'different' or tuple of single and "
             f"batch observation space, actual got {mode}"
         )
-
-
-@contextlib.contextmanager
-def closing_on_error(resource: Any) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        resource.close()
-        raise

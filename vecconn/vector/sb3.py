@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from vecconn.backends.base import UnsupportedError
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.spaces import map_tree
 from vecconn.core.system import require
@@ -95,9 +94,9 @@ class ConnectorVecEnv(VecEnv):
                 "with zeros until the world ends, or vecconn.train.ppo, which skips them."
             )
 
-    def _worlds(self, indices: Any) -> np.ndarray:
+    def _worlds(self, indices: Any) -> list[int]:
         rows = np.arange(self.num_envs)[list(self._get_indices(indices))]
-        return rows // self._definition.num_agents
+        return (rows // self._definition.num_agents).tolist()
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         worlds = self._worlds(indices)
@@ -108,7 +107,7 @@ class ConnectorVecEnv(VecEnv):
         return list(self.connector.get_attr(attr_name, worlds))
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self.connector._each("has_attr", None, attr_name))
+        return all(self.connector._ask(self._backend.has_attr, self._worlds(None), attr_name))
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
         worlds = self._worlds(indices)
@@ -119,15 +118,11 @@ class ConnectorVecEnv(VecEnv):
     ) -> list[Any]:
         """A world's method is called once, and its result given for each of its rows."""
         worlds, back = np.unique(self._worlds(indices), return_inverse=True)
-        results = self.connector._each("call", worlds, method_name, args, kwargs)
+        results = self.connector._look_up(method_name, worlds, (args, kwargs))
         return [results[index] for index in back]
 
     def _is_wrapped(self, wrapper: type, indices: Any) -> list[bool]:
-        worlds = self._worlds(indices)
-        try:
-            return self.connector._each("is_wrapped", worlds, wrapper)
-        except UnsupportedError:
-            return [False] * len(worlds)
+        return self.connector._ask(self._backend.is_wrapped, self._worlds(indices), wrapper)
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
         return [

@@ -15,8 +15,8 @@ from vecconn.environment.base import (
     Environment,
     MultiAgentEnvironment,
     SingleAgentEnvironment,
+    has_own_set_options,
 )
-from vecconn.environment.options import has_own_set_options
 
 
 class _BatchOfOne:

@@ -9,12 +9,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from vecconn.core import archive
+from vecconn.core.arguments import positive_integer
 from vecconn.core.infos import Info
 from vecconn.core.normalization import CLIP, ReturnScaler, RunningMoments
 from vecconn.core.spaces import OBJECT, assemble, final_column, leaves_of, pick
-from vecconn.core.system import positive_integer
 
-__all__ = ["FrameStack", "NormalizeObservation", "NormalizeReward"]
 _VERSION = 1
 
 

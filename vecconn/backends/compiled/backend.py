@@ -8,7 +8,9 @@ import numpy as np
 from vecconn.backends.base import Backend, OptionsByEnv
 from vecconn.backends.compiled import saving
 from vecconn.backends.compiled.attributes import Attributes
-from vecconn.backends.compiled.runner import Runner, ring
+from vecconn.backends.compiled.resets import Changes, Resets
+from vecconn.backends.compiled.runner import Runner, address_of, ring
+from vecconn.backends.compiled.streams import Streams
 from vecconn.backends.snapshot import Snapshot
 from vecconn.compiler import control
 from vecconn.compiler.control import STEP, STEP_AND_HOLD, STEP_CHECKED
@@ -21,6 +23,7 @@ from vecconn.core.infos import Info, split_infos, take_infos
 from vecconn.core.seeding import Seeds
 from vecconn.core.spaces import assemble
 from vecconn.core.system import usable_cpus
+from vecconn.environment.adapters.team import EnvIds
 from vecconn.environment.base import Environment
 
 # Up to this size, copying the actions is quicker than asking NumPy for their address.
@@ -60,10 +63,14 @@ class CompiledBackend(Backend):
         runner.words[control.TIME_LIMIT] = (
             episodes.NO_TIME_LIMIT if time_limit in (None, -1) else time_limit
         )
-        self.attributes = Attributes(plan, columns, runner)
-        self._first_id = first_id
+        self.attributes = attributes = Attributes(
+            plan, columns, runner, Streams(columns, self.everyone)
+        )
+        vars(self).update(get_attr=attributes.get_attr, set_attr=attributes.set_attr)
+        self._resets = Resets(attributes, self.buffers.seeds_used)
+        self._first_id, self._flagged = first_id, columns["flagged"]
         for name, values in (per_env or {}).items():
-            self.attributes.set(name, self.everyone, values)
+            attributes.set_attr(range(num_envs), name, values)
         self._kernel, self._address, self._bells = runner.kernel, runner.address, runner.bells
         self._actions = [columns[column.name] for column in plan.actions]
         # The usual call passes one array that is already right.
@@ -72,7 +79,17 @@ class CompiledBackend(Backend):
         self._shape, self._dtype = only.shape if plain else None, only.dtype
         self._small = only.nbytes <= _COPIED_BYTES
         self._hold, self.has_infos = False, bool(plan.infos)
+        # After a reset, the envs whose infos are to be shown.
         self._reporting: np.ndarray | None = None
+        self._info_columns = {
+            prefix: [
+                (key, f"_{key}", columns[prefix + values.name], columns[prefix + marks.name])
+                for key, values, marks in zip(
+                    plan.info.marks, plan.infos[::2], plan.infos[1::2], strict=True
+                )
+            ]
+            for prefix in ("", "final.")
+        }
 
     @property
     def mode(self) -> int:
@@ -96,6 +113,7 @@ class CompiledBackend(Backend):
             self.runner.point(self.plan.actions[0], np.require(actions, None, ["C", "A"]))
         buffers = self.buffers
         frame = buffers.frame.next
+        # `_run`, without the call: that would be a tenth of a small step.
         self.intact = False
         if self._bells:
             ring(self._bells)
@@ -110,7 +128,7 @@ class CompiledBackend(Backend):
             self._run(frame, self._take(actions, check=True))
         buffers.frame, self._reporting = frame, None
         if self._hold:
-            self._reset_flagged(self.columns["flagged"].nonzero()[0], None, [])
+            self._reset_flagged(self._flagged.nonzero()[0], None, [])
         self.intact = True
 
     def _take(self, actions: Any, check: bool = False) -> int:
@@ -144,17 +162,15 @@ class CompiledBackend(Backend):
             for run in np.split(ids, np.flatnonzero(np.diff(ids) > 1) + 1):
                 span[:] = run[0], run[-1] + 1
                 self._run(self.buffers.frame, STEP_AND_HOLD)
-                self._reset_flagged(run[self.columns["flagged"][run]], None, [])
+                self._reset_flagged(run[self._flagged[run]], None, [])
         finally:
             span[:] = 0, len(self.everyone)
         self._reporting, self.intact = None, True
 
-    def check_reset_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:
-        self.attributes.parse_options(env_ids, options, lasting=False)
-
     def _run(self, frame: Frame, command: int) -> None:
         self.intact = False
-        ring(self._bells)
+        if self._bells:
+            ring(self._bells)
         try:
             self._kernel(self._address, frame.addresses or _locate(frame), command)
         except Exception as error:
@@ -169,32 +185,36 @@ class CompiledBackend(Backend):
         else:
             error.add_note(f"Raised in env {env}.")
 
-    def reset(self, env_ids: np.ndarray, seeds: Seeds, options: OptionsByEnv) -> None:
-        episode = self.attributes.parse_options(env_ids, options, lasting=False)
+    def check_reset_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
+        self._resets.parse_options(self.as_array(env_ids), options, lasting=False)
+
+    def reset(self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None) -> None:
+        ids = self.as_array(env_ids)
+        episode = self._resets.parse_options(ids, options, lasting=False) if options else []
         self.intact = False
-        self.buffers.clear(env_ids)
-        flagged = self.columns["flagged"]
-        flagged[:] = False
-        flagged[env_ids] = True
-        self._reset_flagged(env_ids, seeds if seeds.count(None) < len(seeds) else None, episode)
-        self._reporting = env_ids
-        self.intact = True
+        self.buffers.clear(ids)
+        self._flagged.fill(ids is self.everyone)
+        if ids is not self.everyone:
+            self._flagged[ids] = True
+        self._reset_flagged(ids, seeds, episode)
+        self._reporting, self.intact = ids, True
 
-    def _reset_flagged(self, env_ids: np.ndarray, seeds: Seeds | None, episode: Any) -> None:
+    def _reset_flagged(self, env_ids: np.ndarray, seeds: Seeds | None, episode: Changes) -> None:
+        if seeds or episode or self._hold:
+            self._resets.prepare(env_ids, seeds, episode)
+            self._update_hold()
         if len(env_ids):
-            self.attributes.prepare_reset(env_ids, seeds, episode)
             self._run(self.buffers.frame, control.RESET)
-        self.update_hold()
 
-    def update_hold(self) -> None:
+    def _update_hold(self) -> None:
         """While seeds or options wait for resets, Python applies them between two kernel calls."""
-        self._hold = bool(self.attributes.pending or self.attributes.schedules)
+        self._hold = bool(self.attributes.pending or self._resets.schedules)
 
     def infos(self) -> Info:
         if not self.plan.infos:
             return {}
         shown = None
-        if self._reporting is not None:
+        if self._reporting is not None and self._reporting is not self.everyone:
             shown = np.zeros(self.definition.num_rows, np.bool_)
             shown[self.definition.rows_of(self._reporting)] = True
         return self._batched("", shown)
@@ -202,21 +222,16 @@ class CompiledBackend(Backend):
     def final_infos(self) -> Info:
         if not self.plan.infos or self.mode != episodes.SAME_STEP:
             return {}
-        done = self.buffers.done
-        return self._batched(
-            "final.", done & self.buffers.completed.repeat(self.definition.num_agents)
-        )
+        return self._batched("final.", self.buffers.replaced_rows())
 
     def _batched(self, prefix: str, shown: np.ndarray | None) -> Info:
         infos = {}
-        for key, mark in self.plan.info.marks.items():
-            mask = self.columns[prefix + mark.name].copy()
-            values = self.columns[prefix + mark.name.removesuffix(".mask")].copy()
-            if shown is not None:
-                mask &= shown
-                values[~mask] = 0
-            if np.count_nonzero(mask):
-                infos[key], infos[f"_{key}"] = values, mask
+        for key, mask_key, values, marks in self._info_columns[prefix]:
+            mask = marks.copy() if shown is None else marks & shown
+            if b"\1" in mask.tobytes():
+                infos[key], infos[mask_key] = values.copy(), mask
+                if shown is not None:
+                    infos[key][~mask] = 0
         return infos
 
     def row_infos(self, rows: Sequence[int] | None = None) -> Sequence[Info]:
@@ -225,62 +240,47 @@ class CompiledBackend(Backend):
         return infos if rows is None else [infos[row] for row in rows]
 
     def row_final_infos(self) -> dict[int, Info]:
-        if self.mode != episodes.SAME_STEP:
+        if not self.plan.infos or self.mode != episodes.SAME_STEP:
             return {}
-        buffers, agents = self.buffers, self.definition.num_agents
-        rows = np.flatnonzero(buffers.done & buffers.completed.repeat(agents))
+        rows = self.buffers.replaced_rows().nonzero()[0]
         found = split_infos(take_infos(self.final_infos(), rows), len(rows))
         return dict(zip(rows.tolist(), found, strict=True))
 
-    def each(
-        self, operation: str, env_ids: np.ndarray, *common: Any, values: Any = None
-    ) -> list[Any]:
-        attributes = self.attributes
-        if operation == "clear_options":
-            attributes.pending = {}
-            self.update_hold()
-            return []
-        name, *arguments = common
-        if operation == "has_option":
-            return [name in attributes.env._options] * len(env_ids)
-        if operation == "is_wrapped":
-            return [False] * len(env_ids)
-        if operation == "has_attr":
-            return [hasattr(attributes.env, name)] * len(env_ids)
-        if operation == "set_attr":
-            attributes.set(name, env_ids, values)
-            return []
-        if operation == "call" and callable(getattr(type(attributes.env), name, None)):
-            return [attributes.call(env, name, *arguments) for env in env_ids.tolist()]
-        return attributes.get(name, env_ids)
+    def has_attr(self, env_ids: EnvIds, name: str) -> list[bool]:
+        return [hasattr(self.plan.env, name)] * len(env_ids)
 
-    def set_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:
-        for change in self.attributes.parse_options(env_ids, options, lasting=True):
-            self.attributes.postpone(*change)
-        self.update_hold()
+    def has_option(self, env_ids: EnvIds, name: str) -> list[bool]:
+        return [name in self.plan.env._options] * len(env_ids)
 
-    def set_seeds(self, env_ids: np.ndarray, seeds: Sequence[Seeds]) -> None:
-        schedules = self.attributes.schedules | dict(zip(env_ids.tolist(), seeds, strict=True))
-        self.attributes.schedules = {env: each for env, each in schedules.items() if each}
-        self.buffers.seeds_used[env_ids] = 0
-        self.update_hold()
+    def set_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
+        for change in self._resets.parse_options(self.as_array(env_ids), options, lasting=True):
+            self._resets.postpone(*change)
+        self._update_hold()
+
+    def clear_options(self, env_ids: EnvIds) -> None:
+        for mask, _ in self.attributes.pending.values():
+            mask[self.as_array(env_ids)] = False
+
+    def set_seeds(self, env_ids: EnvIds, seeds: Sequence[Seeds]) -> None:
+        schedules = self._resets.schedules | dict(zip(env_ids, seeds, strict=True))
+        self._resets.schedules = {env: each for env, each in schedules.items() if each}
+        self.buffers.seeds_used[self.as_array(env_ids)] = 0
+        self._update_hold()
 
     def spread_value(self, name: str, value: Any, count: int) -> Any:
-        column = self.plan.fields.get(name)
-        if column is not None and np.ndim(value) == len(column.shape) + 1:
+        array = self.attributes.arrays.get(name)
+        if array is not None and type(value) not in (float, int) and np.ndim(value) == array.ndim:
             return value
         return [value] * count
 
     def snapshot(self) -> Snapshot:
-        return saving.snapshot(
-            self.plan, self.buffers, self.runner, self.attributes, self._reporting
-        )
+        parts = self.buffers, self.runner, self.attributes, self._resets
+        return saving.snapshot(*parts, self._reporting)
 
     def restore(self, snapshot: Snapshot) -> None:
-        self._reporting = saving.restore(
-            snapshot, self.plan, self.buffers, self.runner, self.attributes
-        )
-        self.update_hold()
+        parts = self.buffers, self.runner, self.attributes, self._resets
+        self._reporting = saving.restore(snapshot, *parts)
+        self._update_hold()
         self.intact = True
 
     def close(self) -> None:
@@ -290,8 +290,8 @@ class CompiledBackend(Backend):
 
 def _locate(frame: Frame) -> int:
     """The address of a table of the frame's addresses, kept on the frame."""
-    frame.table = np.array([leaf.ctypes.data for leaf in frame.leaves[0]], np.int64)
-    frame.addresses = frame.table.ctypes.data
+    frame.table = np.array([address_of(leaf) for leaf in frame.leaves[0]], np.int64)
+    frame.addresses = address_of(frame.table)
     return frame.addresses
 
 

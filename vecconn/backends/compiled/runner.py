@@ -33,7 +33,7 @@ class Runner:
         lines = control.threads_offset(len(plan.columns))
         layout = {"words": ((lines + threads * control.LINE,), np.dtype(np.int64))}
         self.words = words = memory.allocate(layout)["words"]
-        self.address = words.ctypes.data
+        self.address, self._words = address_of(words), words.data
         words[control.NUM_ENVS], words[control.THREADS] = num_envs, threads
         words[control.STOP_ENV] = num_envs
         ends = -(-num_envs // control.TILE) * np.arange(1, threads + 1) // threads
@@ -56,12 +56,20 @@ class Runner:
             threading.Thread(target=_help, args=arguments, name="vecconn", daemon=True).start()
         self.close = weakref.finalize(self, _stop, self.bells, stop)
 
-    def point(self, column: Column, array: np.ndarray, alike: bool = False) -> None:
-        """Use this array for a column. If all its entries are `alike`, one tile serves all."""
+    def point(self, column: Column, array: np.ndarray) -> None:
+        """Use this array for a column."""
         place = self._places[column.name]
         self._arrays[column.name] = array
-        self.words[place] = array.ctypes.data
-        self.words[place + 1] = 0 if alike else column.stride
+        self._words[place], self._words[place + 1] = address_of(array), column.stride
+
+    def set_alike(self, column: Column, alike: bool) -> None:
+        """If all entries of a column that is only read are alike, one tile serves all."""
+        if column.role == "input":
+            self._words[self._places[column.name] + 1] = 0 if alike else column.stride
+
+
+def address_of(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
 
 
 def ring(bells: list[threading.Lock]) -> None:
@@ -76,6 +84,6 @@ def _stop(bells: list[threading.Lock], stop: threading.Event) -> None:
 
 
 def _help(kernel: Any, words: np.ndarray, thread: int, bell: Any, stop: threading.Event) -> None:
-    address = words.ctypes.data
+    address = address_of(words)
     while bell.acquire() and not stop.is_set():
         kernel(address, 0, control.HELP + thread)

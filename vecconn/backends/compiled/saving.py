@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 
 from vecconn.backends.compiled.attributes import Attributes
+from vecconn.backends.compiled.resets import Resets
 from vecconn.backends.compiled.runner import Runner
 from vecconn.backends.snapshot import Snapshot
 from vecconn.compiler import control
 from vecconn.compiler.plan import Plan
 from vecconn.core import episodes
 from vecconn.core.buffers import COLUMNS, Buffers
-
-_MODES = {code: mode.value for mode, code in episodes.MODE_CODES.items()}
 
 
 def _arrays(plan: Plan, buffers: Buffers) -> dict[str, np.ndarray]:
@@ -31,7 +30,7 @@ def _identity(plan: Plan, buffers: Buffers, runner: Runner) -> dict[str, Any]:
     return {
         "environment": plan.title,
         "num_envs": buffers.definition.num_envs,
-        "autoreset_mode": _MODES[int(runner.words[control.MODE])],
+        "autoreset_mode": episodes.MODES[int(runner.words[control.MODE])].value,
         "options": {
             name: repr(np.asarray(getattr(plan.env, name), object).tolist()) for name in structural
         },
@@ -39,8 +38,9 @@ def _identity(plan: Plan, buffers: Buffers, runner: Runner) -> dict[str, Any]:
 
 
 def snapshot(
-    plan: Plan, buffers: Buffers, runner: Runner, attributes: Attributes, reporting: Any
+    buffers: Buffers, runner: Runner, attributes: Attributes, resets: Resets, reporting: Any
 ) -> Snapshot:
+    plan = attributes.plan
     arrays = _arrays(plan, buffers)
     arrays |= {f"shared.{name}": getattr(plan.env, name) for name in plan.shared}
     for name, (mask, values) in attributes.pending.items():
@@ -49,20 +49,21 @@ def snapshot(
         arrays["just_reset"] = reporting
     header = _identity(plan, buffers, runner) | {
         "time_limit": int(runner.words[control.TIME_LIMIT]),
-        "schedules": [[env, list(seeds)] for env, seeds in attributes.schedules.items()],
-        "large_seeds": list(attributes.large_seeds.items()),
+        "schedules": [[env, list(seeds)] for env, seeds in resets.schedules.items()],
+        "large_seeds": list(attributes.streams.large_seeds.items()),
     }
     return Snapshot(header, {name: array.copy() for name, array in arrays.items()})
 
 
 def restore(
-    saved: Snapshot, plan: Plan, buffers: Buffers, runner: Runner, attributes: Attributes
+    saved: Snapshot, buffers: Buffers, runner: Runner, attributes: Attributes, resets: Resets
 ) -> Any:
     """Check everything, then write. Returns the envs that had just been reset, if any."""
     if not isinstance(saved, Snapshot):
         raise TypeError(
             f"Expected a Snapshot, got {saved!r}. Read a file with Snapshot.load(path)."
         )
+    plan = attributes.plan
     for key, ours in _identity(plan, buffers, runner).items():
         if saved.header[key] != ours:
             raise ValueError(
@@ -89,12 +90,12 @@ def restore(
     everyone = np.arange(buffers.definition.num_envs)
     attributes.pending = {}
     for name, column in plan.fields.items():
-        attributes.write(name, everyone, saved.arrays[column.name])
+        attributes.write(name, ..., saved.arrays[column.name])
         if (mask := saved.arrays.get(f"pending.{name}.mask")) is not None:
-            attributes.postpone(name, everyone[mask], saved.arrays[f"pending.{name}"][mask])
+            resets.postpone(name, everyone[mask], saved.arrays[f"pending.{name}"][mask])
     for name in plan.shared:
         attributes.share(name, saved.arrays[f"shared.{name}"].copy())
     runner.words[control.TIME_LIMIT] = saved.header["time_limit"]
-    attributes.schedules = dict(saved.header["schedules"])
-    attributes.large_seeds = dict(saved.header["large_seeds"])
+    resets.schedules = dict(saved.header["schedules"])
+    attributes.streams.large_seeds = dict(saved.header["large_seeds"])
     return saved.arrays.get("just_reset")

@@ -16,7 +16,8 @@ from vecconn.backends.workers.host import Host, Reply, registered_specs
 from vecconn.backends.workers.pool import Pool
 from vecconn.backends.workers.recipes import Recipe
 from vecconn.backends.workers.worker import Worker
-from vecconn.core.system import require, worker_count
+from vecconn.core.arguments import worker_count
+from vecconn.core.system import require
 
 ray = require("ray", "ray")
 
@@ -68,8 +69,7 @@ class ActorWorker(Worker):
             if time.monotonic() > until and not ray.wait([placed], timeout=0)[0]:
                 raise self.lose(
                     f"found no place on the cluster within {self._start_timeout} s. Free some "
-                    "CPUs, "
-                    "lower `num_workers`, or raise `start_timeout`."
+                    "CPUs, lower `num_workers`, or raise `start_timeout`."
                 ) from None
             raise TimeoutError from None
         except ray.exceptions.RayError as error:
@@ -88,6 +88,7 @@ class ActorWorker(Worker):
 
 class ActorPool(Pool):
     name = "ray"
+    is_remote = True
     # The pools on a Ray that one of them started. The last to close shuts it down.
     _local_users = 0
 

@@ -16,10 +16,13 @@ from vecconn.core.definition import TrainingDefinition
 from vecconn.core.spaces import OBJECT, Leaf
 
 # With `ANNOUNCE`, the worker also writes to its pipe, since one can wait for any of several pipes.
-TICKET, COMMAND, FRAME, ANNOUNCE = range(4)
-FINISHED, HAS_REPLY, HOLDS_PERMIT = range(8, 11)
-WORDS = 16
-# Commands: step every env; step those in the `chosen` column; read a request from the pipe.
+TICKET, COMMAND, FRAME, ANNOUNCE, REQUEST_SIZE = range(5)
+FINISHED, REPLY_SIZE, HOLDS_PERMIT = range(8, 11)
+# A mailbox follows the words. A message that does not fit takes the pipe, and has this size.
+PIPED = -1
+_WORD_BYTES, _MAILBOX_BYTES = 128, 2**14
+BYTES = _WORD_BYTES + _MAILBOX_BYTES
+# Commands: step every env; step those in the `chosen` column; answer a message.
 STEP, STEP_CHOSEN, MESSAGE = range(3)
 
 # A sleeping process takes longer to wake than a cheap step takes. Yielding keeps the spin harmless
@@ -32,13 +35,23 @@ ITEM_BYTES = 8
 
 @dataclasses.dataclass
 class Channel:
-    words: Any
+    memory: Any
     request: Any
     reply: Any
     permits: Any
 
-    def view(self) -> memoryview:
-        return memoryview(self.words).cast("B").cast("q")
+    def views(self) -> tuple[memoryview, memoryview]:
+        """The words and the mailbox."""
+        whole = memoryview(self.memory).cast("B")
+        return whole[:_WORD_BYTES].cast("q"), whole[_WORD_BYTES:]
+
+
+def post(mailbox: memoryview, message: bytes) -> int:
+    """Put a message into the mailbox if it fits. Returns its size, or `PIPED`."""
+    if len(message) > _MAILBOX_BYTES:
+        return PIPED
+    mailbox[: len(message)] = message
+    return len(message)
 
 
 def spin(acquire: Any) -> bool:

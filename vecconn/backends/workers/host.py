@@ -82,14 +82,13 @@ class Host:
 
     def reset(self, mode: int, env_ids: Sequence[int], seeds: Any, options: Any) -> Reply | None:
         self.backend.mode = mode
-        self.backend.reset(np.array(env_ids, np.int64), seeds, options)
+        self.backend.reset(env_ids, seeds, options)
         return self.report(None)
 
-    def invoke(self, method: str, arguments: Any, keywords: Any) -> Reply:
-        """A method of the back end. The env ids come first, as a list, which pickles quickest."""
-        env_ids, *others = arguments
-        others.insert(method == "each", np.array(env_ids, np.int64))
-        return Reply(getattr(self.backend, method)(*others, **keywords))
+    def invoke(self, method: str, *arguments: Any) -> Reply | None:
+        """A method of the back end that moves no env."""
+        value = getattr(self.backend, method)(*arguments)
+        return None if value is None else Reply(value)
 
     def run(self, function: Any, env_ids: range) -> Reply:
         value = function(self.backend, env_ids)

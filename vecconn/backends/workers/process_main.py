@@ -34,6 +34,7 @@ class ProcessHost(Host):
     def __init__(self, connection: Any, inherited: Any) -> None:
         self._connection, self._inherited = connection, inherited
         self.frames: Any = None
+        self.closing = False
         self.actions: list[np.ndarray] = []
 
     def build_inherited(self) -> Reply:
@@ -67,8 +68,6 @@ class ProcessHost(Host):
         self.closing = method == "close"
         return getattr(self, method)(*arguments)
 
-    closing = False
-
 
 def _exit_with_parent() -> None:
     multiprocessing.parent_process().join()  # type: ignore[union-attr]
@@ -101,7 +100,8 @@ def _prepare(forked: bool) -> None:
 
 def main(channel: wire.Channel, connection: Any, recipe: Any) -> None:
     _prepare(forked=recipe is not None)
-    host, words, permits = ProcessHost(connection, recipe), channel.view(), channel.permits
+    host, permits = ProcessHost(connection, recipe), channel.permits
+    words, mailbox = channel.views()
     acquire, release = channel.request.acquire, channel.reply.release
     while not host.closing:
         wire.spin(acquire) or acquire()
@@ -110,7 +110,10 @@ def main(channel: wire.Channel, connection: Any, recipe: Any) -> None:
             continue
         if host.frames:
             host.backend.buffers.frame = host.frames[words[wire.FRAME]]
-        message = connection.recv_bytes() if command == wire.MESSAGE else b""
+        message: Any = b""
+        if command == wire.MESSAGE:
+            size = words[wire.REQUEST_SIZE]
+            message = connection.recv_bytes() if size == wire.PIPED else mailbox[:size]
         if limited := permits and host.backend:
             permits.acquire()
             words[wire.HOLDS_PERMIT] = True
@@ -125,11 +128,10 @@ def main(channel: wire.Channel, connection: Any, recipe: Any) -> None:
         if limited:
             words[wire.HOLDS_PERMIT] = False
             permits.release()
-        if data is None and words[wire.ANNOUNCE]:
-            data = b""
-        words[wire.HAS_REPLY] = data is not None
+        size = 0 if data is None else wire.post(mailbox, data)
+        announced, words[wire.REPLY_SIZE] = words[wire.ANNOUNCE], size
         words[wire.FINISHED] = ticket
         release()
-        if data is not None:
+        if announced or size == wire.PIPED:
             with contextlib.suppress(OSError):  # The parent has gone.
-                connection.send_bytes(data)
+                connection.send_bytes(data if size == wire.PIPED else b"")

@@ -52,10 +52,10 @@ class ProcessWorker(Worker):
         launcher, context = self._launcher, self._launcher.context
         request = None if launcher.forks else cloudpickle.dumps(("build", (recipe, launcher.specs)))
         bells = context.Semaphore(0), context.Semaphore(0)
-        self.channel = channel = wire.Channel(
-            context.RawArray("q", wire.WORDS), *bells, launcher.permits
-        )
-        self._words, self._wake, self._acquire = channel.view(), bells[0].release, bells[1].acquire
+        memory = context.RawArray("b", wire.BYTES)
+        self.channel = channel = wire.Channel(memory, *bells, launcher.permits)
+        self._words, self._mailbox = channel.views()
+        self._wake, self._acquire = bells[0].release, bells[1].acquire
         self.connection, theirs = context.Pipe()
         self.dtypes: Any = None
         self._answered, self._unsent = False, None
@@ -66,6 +66,7 @@ class ProcessWorker(Worker):
         self.process = process
         # Sent once all have been started: a full pipe would wait for this worker's imports.
         self._unsent = request or pickle.dumps(("build_inherited", ()))
+        self._words[wire.REQUEST_SIZE] = wire.PIPED
         self.ring(wire.MESSAGE)
 
     def ring(self, command: int, announce: bool = False) -> None:
@@ -82,8 +83,10 @@ class ProcessWorker(Worker):
             self._transfer(self._send, message)
 
     def _send(self, message: bytes) -> None:
+        self._words[wire.REQUEST_SIZE] = size = wire.post(self._mailbox, message)
         self.ring(wire.MESSAGE, self.stepping is not None)
-        self.connection.send_bytes(message)
+        if size == wire.PIPED:
+            self.connection.send_bytes(message)
 
     def send_block(self, block: SharedBlock) -> None:
         self._transfer(block.send, self.connection, self.process.pid)
@@ -112,17 +115,18 @@ class ProcessWorker(Worker):
             self._answered = True
             unname(self.channel.request)
             unname(self.channel.reply)
-        if not words[wire.HAS_REPLY]:
-            self.busy = False
-            return None
-        data = self._transfer(self._receive)
-        if self.lost:
-            raise self.lose("")
+        size = words[wire.REPLY_SIZE]
+        data = self._mailbox[:size] if size > 0 else None
+        if self.busy and (size == wire.PIPED or words[wire.ANNOUNCE]):
+            data = self._transfer(self._receive) or data
+            if self.lost:
+                raise self.lose("")
+        self.busy = False
         return Reply(*pickle.loads(data)) if data else None
 
     def _receive(self) -> bytes:
         data = self.connection.recv_bytes()
-        self._words[wire.HAS_REPLY], self.busy = False, False
+        self.busy = False
         return data
 
     def _block(self, deadline: float | None) -> None:

@@ -19,10 +19,10 @@ from vecconn.backends.workers.recipes import Recipe
 from vecconn.backends.workers.sharing import SharedBlock
 from vecconn.backends.workers.worker import Worker
 from vecconn.core import memory
+from vecconn.core.arguments import worker_count
 from vecconn.core.buffers import Buffers, layout_of
 from vecconn.core.definition import spread
 from vecconn.core.infos import Info
-from vecconn.core.system import worker_count
 
 
 class ProcessPool(Pool):

@@ -29,8 +29,7 @@ class SharedBlock:
             raise MemoryError(
                 f"These envs need {memory.format_size(size)} of shared memory, but {DIRECTORY} has "
                 f"{memory.format_size(free)} free. Enlarge it (in Docker, with --shm-size), "
-                "or pass "
-                "shared_memory=False."
+                "or pass shared_memory=False."
             )
         self._file = tempfile.TemporaryFile(dir=DIRECTORY)  # noqa: SIM115
         self._file.truncate(size)

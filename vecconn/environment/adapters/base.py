@@ -1,7 +1,7 @@
 """What every adapter offers."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -14,11 +14,12 @@ from vecconn.environment.slot import Slot
 Options = Mapping[str, Any]
 
 
-class Adapter(abc.ABC):
+class Adapter:
     """One env of a batch.
 
     Attributes:
         strict: Whether the env wants checked actions in its space's dtype, not the caller's own.
+        options: Those that last, from the next reset.
     """
 
     strict = False
@@ -27,7 +28,27 @@ class Adapter(abc.ABC):
     def __init__(self, env: Any, agents: Agents) -> None:
         self.env, self.agents = env, agents
         self.options: dict[str, Any] = {}
-        self.seeds: Sequence[int | None] = ()
+
+    def check_options(self, lasting: bool, options: Options) -> None:
+        """Raise now if the env is sure to refuse these options."""
+
+    def reset_options(self, options: Options | None) -> Any:
+        """The lasting options and these. A copy, since envs pop from it."""
+        return None if options is None and not self.options else {**self.options, **(options or {})}
+
+    def has_option(self, name: str) -> bool:
+        """Whether the env declares an option field of this name."""
+        return False
+
+    def is_wrapped(self, wrapper: type) -> bool:
+        env = self.env
+        while isinstance(env, gymnasium.Wrapper) and not isinstance(env, wrapper):
+            env = env.env
+        return isinstance(env, wrapper)
+
+
+class SlotAdapter(Adapter, abc.ABC):
+    """An adapter that writes its env's results into a slot for each agent."""
 
     def bind(self, buffers: Buffers, index: int, env_id: int) -> None:
         """Take the rows of env `index` in these buffers. `env_id` is its id in the whole batch."""
@@ -58,46 +79,8 @@ class Adapter(abc.ABC):
             if self.buffers.done[slot.row]:
                 self.buffers.final_infos[slot.row] = detach(self.buffers.infos[slot.row])
 
-    def check_options(self, lasting: bool, options: Options) -> None:  # noqa: B027
-        """Raise now if the env is sure to refuse these options."""
-
-    def set_options(self, options: Options) -> None:
-        """Options that last, from the next reset."""
-        self.options |= options
-
-    def clear_options(self) -> None:
-        self.options = {}
-
-    def has_option(self, name: str) -> bool:
-        """Whether the env declares an option field of this name."""
-        return False
-
-    def set_seeds(self, seeds: Sequence[int | None]) -> None:
-        self.seeds = seeds
-
-    def call(self, name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        found = self.get_attr(name)
-        return found(*args, **keywords) if callable(found) else found
-
-    def has_attr(self, name: str) -> bool:
-        try:
-            self.get_attr(name)
-        except AttributeError:
-            return False
-        return True
-
-    def _reset_options(self, options: Options | None) -> Any:
-        # A copy, since envs pop from it.
-        return None if options is None and not self.options else {**self.options, **(options or {})}
-
     def get_attr(self, name: str) -> Any:
         return getattr(self.env, name)
 
     def set_attr(self, name: str, value: Any) -> None:
         setattr(self.env, name, value)
-
-    def is_wrapped(self, wrapper: type) -> bool:
-        env = self.env
-        while isinstance(env, gymnasium.Wrapper) and not isinstance(env, wrapper):
-            env = env.env
-        return isinstance(env, wrapper)

@@ -1,130 +1,157 @@
-"""The adapter of Gymnasium's envs."""
+"""The adapter of Gymnasium's envs, and the loops that write them a column at a time."""
 
-import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from vecconn.core.buffers import NO_INFO, Buffers
 from vecconn.core.definition import SINGLE_AGENT, InteractionDefinition
 from vecconn.core.infos import detach, duplicate
-from vecconn.core.spaces import store, store_all
-from vecconn.environment.adapters.base import Adapter, Options
+from vecconn.core.spaces import OBJECT, misfit, missing, pick, store, store_all
+from vecconn.environment.adapters.base import Adapter
+from vecconn.environment.adapters.team import Arguments, EnvIds, Team
+from vecconn.environment.slot import bad_results
+
+_GETS, _SETS = gymnasium.Wrapper.get_wrapper_attr, gymnasium.Wrapper.set_wrapper_attr
+# Up to this many observations, a write for each beats stacking them.
+_FEW = 3
 
 
 class GymnasiumAdapter(Adapter):
-    """A `gymnasium.Env`."""
+    """A `gymnasium.Env`. A `GymnasiumTeam` steps and resets it."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         definition = InteractionDefinition(env.observation_space, env.action_space)
         super().__init__(env, {SINGLE_AGENT: definition})
-        self.observation: Any = None
-        vars(self).update(get_attr=env.get_wrapper_attr, set_attr=env.set_wrapper_attr)
-
-    def reset(self, seed: int | None, options: Options | None) -> None:
-        if options is None and not self.options:
-            result = self.env.reset() if seed is None else self.env.reset(seed=seed, options=None)
-        else:
-            result = self.env.reset(seed=seed, options=self._reset_options(options))
-        try:
-            observation, info = result
-            info = {**info}
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"The reset of env {self.env_id} returned {result!r}. Return (observation, info)."
-            ) from None
-        slot = self.slots[0]
-        slot.write((), observation)
-        self.buffers.infos[slot.row] = info
-
-    def step(self, action: Any) -> None:
-        self.write(self.env.step(action))
-
-    def write(self, result: Any) -> None:
-        slot = self.slots[0]
-        if len(result) != 5:
-            raise ValueError(
-                f"The step of env {self.env_id} returned {len(result)} values. "
-                "Return (observation, reward, terminated, truncated, info)."
-            )
-        self.observation, slot.reward, slot.terminated, slot.truncated, info = result
-        slot.info = {**info}
-        slot.write((), self.observation)
-        slot.flush()
-
-    def keep_final(self) -> None:
-        buffers, slot = self.buffers, self.slots[0]
-        info = buffers.infos[slot.row]
-        buffers.final_infos[slot.row] = info and detach(info)
-        if not slot.holds_exactly(self.observation):
-            buffers.final_objects[slot.row] = duplicate(self.observation)
 
 
-class GymnasiumColumns:
-    """Steps a whole batch of Gymnasium envs, then writes each column with one call."""
+class GymnasiumTeam(Team):
+    """With cheap envs even a visit to each adapter shows, so these loops reach past them."""
 
-    def __init__(self, adapters: Sequence[GymnasiumAdapter], buffers: Buffers) -> None:
-        self._adapters, self._buffers = adapters, buffers
+    def __init__(self, adapters: Sequence[Adapter], buffers: Buffers, first_id: int) -> None:
+        super().__init__(adapters, buffers, first_id)
         self._envs = [adapter.env for adapter in adapters]
         self._leaves = buffers.definition.group.observation_leaves
-        # Quicker than NumPy for Python scalars, and it does not take None for NaN.
-        self._rewards, self._flags = (struct.Struct(f"{len(adapters)}{code}") for code in "d?")
-        self._observations: Sequence[Any] = ()
+        self._observations: list[Any] = [None] * len(adapters)
+        # The type of an observation that its row gives back faithfully, if there is one.
+        only = self._leaves[0]
+        plain = not only.path and only.dtype is not OBJECT
+        self._exact: Any = plain and (np.ndarray if only.shape else only.dtype.kind == "i" and int)
 
-    def step(self, actions: Sequence[Any]) -> None:
-        buffers = self._buffers
-        results: list[Any] = []
-        infos: list[Any] = []
-        add_result, add_info = results.append, infos.append
-        resting = []
+    def step(self, env_ids: EnvIds, actions: Iterable[Any]) -> None:
+        envs, playing, observations = self._envs, self._playing, self._observations
+        infos, (rewards, terminated, truncated) = self.buffers.infos, self.buffers.results
         try:
-            for env, action, playing in zip(self._envs, actions, buffers.playing.tolist()):  # noqa: B905
-                if playing:
-                    result = env.step(action)
-                    info = result[-1]  # Copied now: envs may share one dict, and write it again.
-                    add_info({**info} if info else NO_INFO)
-                    add_result(result)
-                else:
-                    resting.append(len(results))
-                    add_info(NO_INFO)
-                    add_result(None)
+            for env, action in zip(env_ids, actions):  # noqa: B905
+                if not playing[env]:
+                    # Its last observation stays, until a reset or the final one replaces it.
+                    rewards[env], infos[env] = 0.0, NO_INFO
+                    terminated[env] = truncated[env] = False
+                    continue
+                result = envs[env].step(action)
+                try:
+                    observations[env], rewards[env], terminated[env], truncated[env], info = result
+                    # Copied now: envs may share one dict, and write it again.
+                    infos[env] = {**info} if info else NO_INFO
+                except (TypeError, ValueError):
+                    raise self._bad_step(env, result) from None
         except Exception as error:
-            error.add_note(f"Raised in env {self._adapters[len(results)].env_id}.")
+            self.blame(error, env)
             raise
-        if len(resting) < len(results) and self._write(results, resting):
-            buffers.infos = infos
-            return
-        # One at a time, which is also how a faulty result finds its message.
-        for adapter, result in zip(self._adapters, results, strict=True):
-            adapter.rest() if result is None else adapter.write(result)
-        self._observations = [adapter.observation for adapter in self._adapters]
+        self._write(env_ids)
 
-    def hand_over(self, env: int) -> None:
-        """Give an adapter the observation object that its env just returned."""
-        self._adapters[env].observation = self._observations[env]
+    def _bad_step(self, env: int, result: Any) -> ValueError:
+        count = len(result) if isinstance(result, Sequence) else 1
+        if count == 5 and isinstance(result[4], Mapping):
+            return bad_results(self._name(env), *result[1:4])
+        found = f"the info {result[4]!r}" if count == 5 else f"{count} values"
+        return ValueError(
+            f"The step of {self._name(env)} returned {found}. "
+            "Return (observation, reward, terminated, truncated, info), the last a dict."
+        )
 
-    def _write(self, results: list[Any], resting: list[int]) -> bool:
-        buffers = self._buffers
+    def reset(self, env_ids: EnvIds, seeds: Iterable[Any], options: Iterable[Any]) -> None:
+        envs, observations, infos = self._envs, self._observations, self.buffers.infos
         try:
-            if resting:
-                # Any observation will do: the reset or the final one replaces it.
-                filler = next(filter(None, results))[0], 0.0, False, False, NO_INFO
-                for index in resting:
-                    results[index] = filler
-            self._observations, rewards, terminated, truncated, _ = zip(*results, strict=True)
-            self._rewards.pack_into(buffers.results[0], 0, *rewards)
-            self._flags.pack_into(buffers.results[1], 0, *terminated)
-            self._flags.pack_into(buffers.results[2], 0, *truncated)
-            for leaf, column in zip(self._leaves, buffers.frame.leaves[0]):  # noqa: B905
-                values: Sequence[Any] = self._observations
-                for key in leaf.path:
-                    values = [value[key] for value in values]
-                if not store_all(leaf, column, values):
-                    for row, value in enumerate(values):
-                        store(leaf, column, row, value, "an env")
-        except (LookupError, TypeError, ValueError, struct.error):
-            for index in resting:
-                results[index] = None
-            return False
-        return True
+            for env, seed, given in zip(env_ids, seeds, options):  # noqa: B905
+                if self.has_options or given is not None:
+                    given = self.adapters[env].reset_options(given)
+                if seed is None and given is None:
+                    result = envs[env].reset()
+                else:
+                    result = envs[env].reset(seed=seed, options=given)
+                try:
+                    observations[env], info = result
+                    infos[env] = {**info}
+                except (TypeError, ValueError):
+                    raise ValueError(
+                        f"The reset of {self._name(env)} returned {result!r}. "
+                        "Return (observation, info)."
+                    ) from None
+        except Exception as error:
+            self.blame(error, env)
+            raise
+        self._write(env_ids)
+
+    def _write(self, env_ids: EnvIds) -> None:
+        observations = self._observations
+        whole = len(env_ids) == len(observations)
+        for leaf, column in zip(self._leaves, self.buffers.frame.leaves[0]):  # noqa: B905
+            if len(env_ids) > _FEW:
+                values = observations if whole else [observations[env] for env in env_ids]
+                if store_all(leaf, column, None if whole else env_ids, values):
+                    continue
+            # One at a time, which is also how a faulty observation finds its message.
+            try:
+                for env in env_ids:
+                    value = observations[env]
+                    store(leaf, column, env, pick(value, leaf.path) if leaf.path else value)
+            except (ValueError, OverflowError) as error:
+                raise misfit(leaf, self._name(env), error) from None
+            except (LookupError, TypeError):
+                space = self.buffers.definition.group.observation_space
+                raise missing(leaf, self._name(env), space) from None
+
+    def _name(self, env: int) -> str:
+        return f"env {self.first_id + env}"
+
+    def keep_finals(self, env_ids: EnvIds) -> None:
+        buffers, exact, dtype = self.buffers, self._exact, self._leaves[0].dtype
+        for env in env_ids:
+            info, observation = buffers.infos[env], self._observations[env]
+            buffers.final_infos[env] = info and detach(info)
+            if type(observation) is not exact or (exact is not int and observation.dtype != dtype):
+                buffers.final_objects[env] = duplicate(observation)
+
+    def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[Any]:
+        values = []
+        try:
+            for env in env_ids:
+                # Skip the wrappers that would only pass the question on, at a call each.
+                layer = self._envs[env]
+                while type(layer).get_wrapper_attr is _GETS and not hasattr(layer, name):
+                    layer = layer.env
+                value = layer.get_wrapper_attr(name)
+                if arguments and callable(value):
+                    value = value(*arguments[0], **arguments[1])
+                values.append(value)
+        except Exception as error:
+            self.blame(error, env)
+            raise
+        return values
+
+    def set_attr(self, env_ids: EnvIds, name: str, values: Sequence[Any]) -> None:
+        index = 0
+        try:
+            for env in env_ids:
+                layer = self._envs[env]
+                while type(layer).set_wrapper_attr is _SETS and not hasattr(layer, name):
+                    layer = layer.env
+                if not layer.set_wrapper_attr(name, values[index], force=False):
+                    self._envs[env].set_wrapper_attr(name, values[index])
+                index += 1
+        except Exception as error:
+            self.blame(error, env)
+            raise

@@ -5,11 +5,11 @@ from typing import Any
 
 from vecconn.core.buffers import NO_INFO
 from vecconn.core.definition import InteractionDefinition
-from vecconn.environment.adapters.base import Adapter, Options
+from vecconn.environment.adapters.base import Options, SlotAdapter
 from vecconn.environment.slot import Slot
 
 
-class PettingZooAdapter(Adapter):
+class PettingZooAdapter(SlotAdapter):
     """A PettingZoo `ParallelEnv`."""
 
     def __init__(self, env: Any) -> None:
@@ -20,7 +20,7 @@ class PettingZooAdapter(Adapter):
         super().__init__(env, agents)
 
     def reset(self, seed: int | None, options: Options | None) -> None:
-        observations, infos = self.env.reset(seed=seed, options=self._reset_options(options))
+        observations, infos = self.env.reset(seed=seed, options=self.reset_options(options))
         playing = self._playing()
         for agent, slot in zip(self.agents, self.slots, strict=True):
             self.buffers.present[slot.row] = present = agent in playing

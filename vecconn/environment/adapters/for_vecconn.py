@@ -4,12 +4,12 @@ from typing import Any
 
 from vecconn.core.buffers import NO_INFO, Buffers
 from vecconn.environment import base
-from vecconn.environment.adapters.base import Adapter, Options
-from vecconn.environment.options import episode_options, has_own_set_options, set_attribute
+from vecconn.environment.adapters.base import Options, SlotAdapter
+from vecconn.environment.options import episode_options, parse_options, set_attribute
 from vecconn.environment.slot import ByAgent
 
 
-class NativeAdapter(Adapter):
+class NativeAdapter(SlotAdapter):
     """A `SingleAgentEnvironment` or `MultiAgentEnvironment`, as plain Python.
 
     Its `options` wait for the next reset, and are then the env's to keep.
@@ -76,9 +76,9 @@ class NativeAdapter(Adapter):
             buffers.present[slot.row] = slot.present
 
     def check_options(self, lasting: bool, options: Options) -> None:
-        if not has_own_set_options(self.env):
+        if not base.has_own_set_options(self.env):
             env = self.env
-            base.parse_options(env, options if lasting else episode_options(env, options))
+            parse_options(env, options if lasting else episode_options(env, options))
 
     def has_option(self, name: str) -> bool:
         return name in self.env._options

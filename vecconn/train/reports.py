@@ -4,9 +4,8 @@ import json
 from typing import Any
 
 import numpy as np
-from gymnasium.wrappers import RecordEpisodeStatistics, vector
+from gymnasium.wrappers import RecordEpisodeStatistics
 
-from vecconn.backends.base import UnsupportedError
 from vecconn.connector.manual import ManualConnector
 from vecconn.train.policy import MASK
 
@@ -48,17 +47,9 @@ class OwnTotals:
     """
 
     def __init__(self, connector: ManualConnector) -> None:
-        self._backend = backend = connector.backend
-        self._possible = backend.name != "compiled"
-        try:
-            self.reported = backend.each(
-                "is_wrapped", np.zeros(1, np.int64), RecordEpisodeStatistics
-            )[0]
-        except UnsupportedError:
-            envs = getattr(backend, "envs", None)
-            while envs is not None and not isinstance(envs, vector.RecordEpisodeStatistics):
-                envs = getattr(envs, "env", None)
-            self.reported = envs is not None
+        backend = connector.backend
+        self._possible = backend.has_infos
+        self.reported = backend.is_wrapped([0], RecordEpisodeStatistics)[0]
 
     def read(self, state: Any) -> list[tuple[int, float, int]]:
         """The row, return and length of each episode that this step's infos report."""
