@@ -103,7 +103,7 @@ def duel(size):
         first = [seconds_each(function, 1) for function in pair]
         counts = [1 + int(0.005 / seconds) for seconds in first]
         counts = [1 + int(0.01 / each) for each in map(seconds_each, pair, counts)]
-        rounds = min(max(int(3 / sum(first)), 3), 21)
+        rounds = min(max(int(4 / sum(first)), 3), 15)
         times = [list(map(seconds_each, pair, counts)) for _ in range(rounds)]
         ratio = statistics.median(theirs / ours for ours, theirs in times)
         DUELS.setdefault(path, {})[size] = ratio, min(ours for ours, _ in times)

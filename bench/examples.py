@@ -164,19 +164,23 @@ class Idle(gymnasium.Env):
 
     observation_space, action_space, info = spaces.Box(0, 1, (4,)), spaces.Discrete(2), {}
     metadata, render_mode = {"render_modes": ["rgb_array"]}, "rgb_array"
+    level = 1
 
     def __init__(self):
         self.observation = self.observation_space.sample()
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return self.observation, self.info
+        return self.observation, self.info.copy()
 
     def step(self, action):
-        return self.observation, 1.0, False, False, self.info
+        return self.observation, 1.0, False, False, self.info.copy()
 
     def render(self):
         return None
+
+    def action_masks(self):
+        return np.array([self.level > 0, True])
 
 
 class IdleInfos(Idle):
@@ -202,7 +206,7 @@ class IdleEnding(IdleDict):
 
     def step(self, action):
         self.steps += 1
-        return self.observation, 1.0, self.steps % 2 == 0, False, self.info
+        return self.observation, 1.0, self.steps % 2 == 0, False, self.info.copy()
 
 
 @vecconn.compiled
@@ -219,6 +223,9 @@ class CompiledIdleImage(vecconn.SingleAgentEnvironment):
 
 @vecconn.compiled
 class CompiledIdleDict(vecconn.SingleAgentEnvironment):
+    level: int = 1
+    action_masks = Idle.action_masks
+
     def initialize(self):
         return vecconn.InteractionDefinition(IdleDict.observation_space, Idle.action_space)
 

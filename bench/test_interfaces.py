@@ -49,6 +49,8 @@ def compiled_form(env):
 @MODES
 @cases(*IDLE, "Taxi-v4", "Blackjack-v1")
 def test_sync(duel, keep, env, size, mode):
+    if size == 100_000 and mode != "NextStep":
+        pytest.skip("these never end, so the modes are alike")
     pair = [each.SyncVectorEnv([factory_of(env)] * size, autoreset_mode=mode) for each in LIBRARIES]
     duel(f"Sync, {env}, {mode}", *(stepper(keep(envs)) for envs in pair))
 
@@ -66,13 +68,15 @@ def test_async(duel, keep, env, size, mode):
 @MODES
 @cases("IdleImage", "IdleDict", "IdleInfos", "Taxi-v4", "Blackjack-v1")
 def test_compiled(duel, keep, env, size, mode):
+    if size == 100_000 and mode != "NextStep":
+        pytest.skip("these never end, so the modes are alike")
     ours = keep(vecconn.make_vec(compiled_form(env), size, autoreset_mode=mode))
     theirs = keep(gymnasium.vector.SyncVectorEnv([factory_of(env)] * size, autoreset_mode=mode))
     duel(f"Compiled, {env}, {mode}", stepper(ours), stepper(theirs))
 
 
 @pytest.mark.parametrize("mode", ["sync", "compiled"])
-@cases("IdleImage", "IdleDict", "IdleInfos")
+@cases("IdleImage", "IdleDict", "IdleInfos", sizes=[1, 10, 1000])
 def test_connector(duel, keep, env, size, mode):
     """It reads the infos too, since Gymnasium always batches them."""
     source = factory_of(env) if mode == "sync" else compiled_form(env)
@@ -103,7 +107,6 @@ def operations(envs):
         "get_attr": lambda: envs.get_attr("gravity"),
         "set_attr": lambda: envs.set_attr("gravity", 0.002),
         "set_attr by env": lambda: envs.set_attr("gravity", values),
-        "call": lambda: envs.call("__sizeof__"),
     }
     return found | ({"render": envs.render} if envs.num_envs <= 10 else {})
 
@@ -122,6 +125,17 @@ def test_operations(duel, keep, env, size, mode):
     ours, theirs = (operations(keep(make(render_mode="rgb_array"))) for make in makers)
     for name in ours:
         duel(f"{mode} {name}", ours[name], theirs[name])
+
+
+@pytest.mark.parametrize("mode", ["sync", "compiled", "async"])
+@cases("IdleDict", sizes=[1, 10, 1000])
+def test_call(duel, keep, env, size, mode):
+    if mode == "async" and size > 10:
+        pytest.skip("too many processes")
+    spec = gymnasium.envs.registration.EnvSpec(env, factory_of(env), max_episode_steps=100)
+    ours = keep(vecconn.make_vec(compiled_form(env) if mode == "compiled" else spec, size, mode))
+    theirs = keep(gymnasium.make_vec(spec, size, "async" if mode == "async" else "sync"))
+    duel(f"{mode} call", *(partial(envs.call, "action_masks") for envs in (ours, theirs)))
 
 
 @pytest.mark.parametrize("wrapper", ["NormalizeObservation", "NormalizeReward"])
@@ -150,7 +164,8 @@ def test_sb3(duel, keep, env, size):
     ours = vecconn.to_sb3(vecconn.make_connector(env if "-" in env else factory_of(env), size))
     pair = keep(ours), keep(common.make_vec_env(factory_of(env), size))
     duel(f"to_sb3, {env}, reset", *(envs.reset for envs in pair))
-    duel(f"to_sb3, {env}, get_attr", *(partial(envs.get_attr, "metadata") for envs in pair))
+    if env == "IdleDict":
+        duel("to_sb3, env_method", *(partial(envs.env_method, "action_masks") for envs in pair))
     batches = itertools.cycle(draw_actions(ours.action_space, size))
     duel(f"to_sb3, {env}, step", *(lambda envs=envs: envs.step(next(batches)) for envs in pair))
 

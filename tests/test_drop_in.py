@@ -11,7 +11,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import vector as wrappers
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import MODES, GymCounter, Scripted, zeros
+from toys import MODES, Counter, GymCounter, Scripted, zeros
 
 import vecconn
 from vecconn.core.infos import batch_infos, split_infos
@@ -278,6 +278,68 @@ def test_a_vector_envs_spec_makes_it_again():
         2.0,
         "SameStep",
     )
+
+
+class Hiding(gymnasium.Wrapper):
+    def get_wrapper_attr(self, name):
+        return "hidden" if name == "length" else super().get_wrapper_attr(name)
+
+    def set_wrapper_attr(self, name, value, *, force=True):
+        return super().set_wrapper_attr(name, -value, force=force)
+
+
+def test_attributes_go_where_gymnasium_puts_them():
+    def shadowed():
+        env = gymnasium.Wrapper(gymnasium.Wrapper(GymCounter()))
+        env.env.length = 7
+        return env
+
+    factories = [shadowed, GymCounter, lambda: gymnasium.Wrapper(Hiding(GymCounter()))]
+    found = []
+    for kind in (vecconn.SyncVectorEnv, gymnasium.vector.SyncVectorEnv):
+        envs = kind(factories)
+        before = envs.get_attr("length")
+        envs.set_attr("length", [1, 2, 3])
+        envs.set_attr("new", 4)
+        inner = [(env.unwrapped.length, hasattr(env.unwrapped, "new")) for env in envs.envs]
+        found.append((before, envs.get_attr("length"), envs.get_attr("new"), inner))
+        with pytest.raises(AttributeError, match="absent"):
+            envs.get_attr("absent")
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_gymnasium_and_vecconn_envs_share_a_batch(mode):
+    batches = [
+        vecconn.SyncVectorEnv([partial(kind, length=2) for kind in kinds], autoreset_mode=mode)
+        for kinds in ([GymCounter, Counter, GymCounter], [GymCounter] * 3)
+    ]
+    for envs in batches:
+        envs.set_attr("length", [2, 3, 4])
+        envs.set_options({"length": 1}, [0])
+    assert_same(*(envs.reset(seed=0) for envs in batches))
+    for _ in range(9):
+        assert_same(*(envs.step(zeros(3)) for envs in batches))
+    assert_same(*(envs.get_attr("draw") for envs in batches))
+
+
+def test_the_vecconn_ids_are_plain_specs_with_their_classes_limits():
+    for spec in [spec for spec in gymnasium.registry.values() if spec.namespace == "vecconn"]:
+        stored = gymnasium.envs.registration.EnvSpec.from_json(spec.to_json())
+        (env,) = vecconn.make_connector(stored, 1, "sync").environments
+        assert env.max_episode_steps in (None, spec.max_episode_steps)
+
+
+def test_python_envs_load_neither_numba_nor_workers(python):
+    script = """
+        import sys, vecconn
+        print(sorted(name for name in sys.modules if name.startswith("vecconn")))
+        vecconn.make_vec("CartPole-v1", 2, "sync").reset()
+        print({"numba", "cloudpickle", "vecconn.envs"} & sys.modules.keys())
+        print(all(getattr(vecconn, name) for name in vecconn.__all__))
+    """
+    loaded = "['vecconn', 'vecconn.factory', 'vecconn.factory.registry']"
+    assert python(script).stdout.splitlines() == [loaded, "set()", "True"]
 
 
 def test_gymnasium_makes_the_vecconn_ids():

@@ -1,5 +1,6 @@
 """The cache, threads and snapshots of compiled envs."""
 
+import copy
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from toys import Counter, zeros
 
 import vecconn
+from vecconn.compiler import cache
 
 SCRIPT = """
     import numpy as np, vecconn, helper
@@ -88,6 +90,54 @@ def test_eight_processes_on_an_empty_cache(python, tmp_path):
     assert {process.communicate()[0].split()[0] for process in processes} == {b"7"}
     assert subprocess.run(**command).stdout.split() == [b"7", b"False"]
     assert len(list((tmp_path / "empty").iterdir())) == 2  # The env's kernel, and seeding's.
+
+
+def test_the_cache_drops_what_was_used_longest_ago(python, tmp_path):
+    run_case(python, tmp_path)
+    (folder,) = {path.parent for path in tmp_path.rglob("*.kernel")}
+    used = sorted(folder.iterdir())
+    for path in used:
+        os.utime(path, (0, 0))
+    for index in range(cache.MOST_KERNELS):
+        (folder / f"{index:032x}.kernel").touch()
+    (folder / "mine.kernel").touch()
+    assert run_case(python, tmp_path) == ["7", "False"]
+    python("import vecconn; vecconn.make_vec('CartPole-v1')", VECCONN_CACHE_DIR=str(folder))
+    assert len(list(folder.iterdir())) == cache.MOST_KERNELS + 1
+    assert all(path.exists() for path in [*used, folder / "mine.kernel"])
+
+
+class Callable(Counter):
+    marks = vecconn.array(2, np.int32)
+
+    def jump(self, steps):
+        self.t += steps
+        self.marks[0] += 1
+        self.marks += 1
+        return self.np_random.integers(1000), self.np_random_seed, type(self).__name__
+
+    def twin(self):
+        return copy.deepcopy(self)
+
+    def spoil(self):
+        self.t = 0.5
+
+
+def test_a_method_acts_on_its_env_as_in_plain_python():
+    found = []
+    for mode in ("sync", "compiled"):
+        connector = vecconn.make_connector(Callable, 3, mode, length=9)
+        connector.reset(seed=0)
+        results = [connector.call("jump", 2, indices=[2, 0]), connector.environments[1].jump(5)]
+        connector.call("seed", 11, indices=0)
+        results += [twin.jump(1) for twin in connector.call("twin")]
+        with pytest.raises(TypeError, match="field `t`"):
+            connector.call("spoil")
+        results.append(connector.step(zeros(3)).observations.tolist())
+        marks = [each.tolist() for each in connector.get_attr("marks")]
+        found.append((results, marks, connector.get_attr("draw"), connector.call("jump", 0)))
+    assert found[0] == found[1]
+    assert found[0][0][-1] == [[3], [6], [3]]
 
 
 def test_classes_from_one_factory_have_their_own_dynamics():

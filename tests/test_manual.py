@@ -1,10 +1,12 @@
 """The examples of the manual, and the notebooks."""
 
 import re
+import time
 from pathlib import Path
 
 import nbformat
 import pytest
+from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parent.parent
@@ -47,3 +49,43 @@ def test_running_a_cell_again_leaves_no_worker_behind():
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CELL) for _ in range(3)])
     NotebookClient(notebook).execute()
     assert [cell.outputs[-1].text for cell in notebook.cells] == ["2\n"] * 3
+
+
+@pytest.mark.parametrize(
+    ("work", "kept"),
+    [
+        ("envs = vecconn.make_connector(Slow, 2, 'async'); envs.reset(); envs.step([0, 0])", 2),
+        ("envs = vecconn.AsyncVectorEnv([Slow] * 2); play(envs)", 2),
+        ("vecconn.train.ppo(Slow, num_envs=2, num_workers=2, total_steps=8, horizon=4)", 0),
+    ],
+)
+def test_an_interrupted_cell_can_be_run_again(work, kept, tmp_path):
+    setup = """if True:
+        import multiprocessing, os, pathlib, time, toys, vecconn
+        class Slow(toys.GymCounter):
+            def step(self, action):
+                if not os.path.exists("hurry"):
+                    pathlib.Path("stepping").touch()
+                    time.sleep(1)
+                return super().step(action)
+        def play(envs):
+            envs.reset()
+            envs.step([0, 0])
+    """
+    manager, client = start_new_kernel(cwd=str(tmp_path))
+    try:
+        client.execute_interactive(setup)
+        client.execute(work)
+        while not (tmp_path / "stepping").exists():
+            time.sleep(0.02)
+        manager.interrupt_kernel()
+        assert client.get_shell_msg(timeout=60)["content"]["ename"] == "KeyboardInterrupt"
+        (tmp_path / "hurry").touch()
+        time.sleep(0.3)  # The kernel drops the cells that were queued behind an error.
+        assert client.execute_interactive(work + ";")["content"]["status"] == "ok"
+        count = {"count": "len(multiprocessing.active_children())"}
+        reply = client.execute_interactive("", user_expressions=count)["content"]
+        assert reply["user_expressions"]["count"]["data"]["text/plain"] == str(kept)
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel()

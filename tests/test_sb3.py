@@ -8,7 +8,7 @@ from mpe2 import simple_spread_v4
 from stable_baselines3 import PPO
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
-from toys import GymCounter, Relay, zeros
+from toys import GymCounter, Relay, Scripted, zeros
 
 import vecconn
 
@@ -65,6 +65,15 @@ def test_attributes_options_and_an_envs_own_monitor():
     _, _, dones, infos = envs.step(zeros(2))
     assert dones[1]
     assert "episode" not in infos[1]
+
+
+def test_infos_that_an_env_reuses_are_copied():
+    env = Scripted(info={"position": np.zeros(2)})
+    envs = vecconn.to_sb3(vecconn.ManualConnector([env]))
+    envs.reset()
+    (info,) = envs.step(zeros(1))[3]
+    env.info["position"] += 1
+    assert info["position"].tolist() == [0, 0]
 
 
 def test_many_agents():

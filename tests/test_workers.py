@@ -349,3 +349,23 @@ def test_a_script_leaves_nothing_behind(context, ending, tmp_path):
         for each in psutil.wait_procs(workers, 0.5)[1]
     )
     assert ending == "end" or not any(map(os.path.exists, named))
+
+
+@pytest.mark.parametrize("first_ready", [False, True])
+def test_messages_of_every_size_arrive_whole(first_ready, closing):
+    connector = closing(vecconn.make_connector(Scripted, 2, "async"))
+    connector.reset()
+    for size in (1, *range(2**14 - 300, 2**14 + 20, 7), 10**6, 2):
+        infos = [{"text": letter * size} for letter in "ab"]
+        connector.set_attr("info", infos)
+        assert list(connector.get_attr("info")) == infos
+        if first_ready:
+            connector.send(zeros(2))
+        state = connector.recv() if first_ready else connector.step(zeros(2))
+        assert state.infos["text"].tolist() == [infos[env]["text"] for env in state.env_ids]
+
+
+def test_a_method_of_a_stand_in_reaches_the_worker(closing):
+    connector = closing(vecconn.make_connector(GymCounter, 2, "async"))
+    connector.environments[1].close()
+    assert connector.get_attr("closed") == (False, True)

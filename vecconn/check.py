@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -80,9 +81,7 @@ def check_env(cls: Any, steps: int = 300, seed: int = 0, **options: Any) -> Chec
                     _copy_state(plain, other)
             for connector in (plain, again, dirty, *compiled):
                 frame = connector.backend.buffers.frame
-                for column in (
-                    each for group in (frame.next if step else frame).leaves for each in group
-                ):
+                for column in itertools.chain(*(frame.next if step else frame).leaves):
                     column[...] = connector is dirty
                 connector.step(actions) if step else connector.reset(seed)
             _compare(
@@ -176,9 +175,8 @@ def _check_spaces(connector: ManualConnector, when: str) -> None:
         for value, row in zip(values, rows, strict=True):
             if not leaf.space.contains(np.asarray(value) if not leaf.dtype.hasobject else value):
                 raise CheckError(
-                    f"`{leaf.label('observation')}` of env {row // agents} is outside its "
-                    "space, at "
-                    f"{when}: {value} is not in {leaf.space}. Widen the space, or clip the value."
+                    f"`{leaf.label('observation')}` of env {row // agents} is outside its space, "
+                    f"at {when}: {value} is not in {leaf.space}. Widen it, or clip the value."
                 )
     if not np.isfinite(rewards := connector.training_state.rewards).all():
         raise CheckError(f"A reward is not finite, at {when}: {rewards}.")

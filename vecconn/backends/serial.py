@@ -94,7 +94,7 @@ class SerialBackend(Backend):
         self.definition = definition = self.buffers.definition
         self.buffers.infos = [NO_INFO] * definition.num_rows
         self._team = team = team_of(adapters, self.buffers, first_id)
-        vars(self).update(get_attr=team.get_attr, set_attr=team.set_attr)
+        self.get_attr, self.set_attr = team.get_attr, team.set_attr  # type: ignore[method-assign]
         self._table = EpisodeTable(self.buffers, None if time_limit == -1 else time_limit)
         self._split = _splitter(definition, all(adapter.strict for adapter in adapters))
         self._all = range(len(adapters))
@@ -129,7 +129,8 @@ class SerialBackend(Backend):
         self.intact = False
         buffers.clear(env_ids)
         buffers.forget_finals(None)
-        buffers.infos = [NO_INFO] * self.definition.num_rows
+        if len(env_ids) < len(self._all):
+            buffers.infos = [NO_INFO] * self.definition.num_rows
         self._reset(env_ids, seeds or _NOTHING, options or _NOTHING)
         self.intact = True
 

@@ -1,1 +1,1 @@
-"""From an environment class to a batch kernel. Only `plan` may be imported without numba."""
+"""From an environment class to a batch kernel. `plan` and `errors` import no numba."""

@@ -21,6 +21,8 @@ from numba.core.runtime import rtsys
 from vecconn.core.archive import replacing
 
 _DIGEST = 32
+# Each edit of a class adds a kernel. Beyond this many, those used longest ago are deleted.
+MOST_KERNELS = 500
 
 
 class Compiled(NamedTuple):
@@ -102,6 +104,8 @@ def _load(path: Path) -> Compiled | None:
         payload, note = pickle.loads(stored[_DIGEST:])
     except (OSError, ImportError):
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
     rtsys.initialize(cpu_target.target_context)
     result = compiler.CompileResult._rebuild(cpu_target.target_context, *payload)
     return Compiled(result.entry_point, note)
@@ -113,3 +117,6 @@ def _save(path: Path, data: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         with replacing(path) as file:
             file.write(hashlib.sha256(data).digest() + data)
+        stored = sorted(path.parent.glob("[0-9a-f]" * 32 + ".kernel"), key=os.path.getmtime)
+        for old in stored[:-MOST_KERNELS]:
+            old.unlink(missing_ok=True)

@@ -119,15 +119,8 @@ class Fingerprint:
         self._add_code(function.__code__, function.__globals__)
 
     def _add_code(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
-        # Positions count: error messages hold them.
-        self._write(code.co_code, code.co_names, code.co_varnames, code.co_exceptiontable)
-        self._write(code.co_argcount, code.co_filename, list(code.co_lines()))
-        for constant in code.co_consts:
-            if isinstance(constant, types.CodeType):
-                self._add_code(constant, namespace)
-            else:
-                self._add(constant)
-        globals_read, attributes, stored = _names_in(code)
+        digest, globals_read, attributes, stored = _read(code, code.co_filename)
+        self._hash.update(digest)
         self.names |= attributes
         self.stored |= stored
         for name in globals_read:
@@ -135,11 +128,31 @@ class Fingerprint:
 
 
 @functools.lru_cache(4096)
-def _names_in(code: types.CodeType) -> tuple[list[str], set[str], set[str]]:
-    """The globals that code reads, the attributes that it uses, and those that it assigns to."""
-    instructions = list(dis.get_instructions(code))
+def _read(code: types.CodeType, filename: str) -> tuple[bytes, list[str], set[str], set[str]]:
+    """A digest of code, the globals that it reads, and the attributes that it uses and assigns to.
+
+    Code objects from different files may be equal, hence `filename`.
+    """
+    nested = [code]
+    for each in nested:
+        nested += [inner for inner in each.co_consts if isinstance(inner, types.CodeType)]
+    # Positions count: error messages hold them.
+    parts = [
+        (c.co_code, c.co_names, c.co_varnames, c.co_exceptiontable, c.co_argcount, [*c.co_lines()])
+        for c in nested
+    ]
+    constants = [_stable(constant) for each in nested for constant in each.co_consts]
+    digest = hashlib.blake2b(repr((filename, parts, constants)).encode()).digest()
+    instructions = [instruction for each in nested for instruction in dis.get_instructions(each)]
 
     def names(*endings: str) -> set[str]:
         return {each.argval for each in instructions if each.opname.endswith(endings)}
 
-    return sorted(names("LOAD_GLOBAL")), names("_ATTR", "LOAD_METHOD"), names("STORE_ATTR")
+    return digest, sorted(names("LOAD_GLOBAL")), names("_ATTR", "LOAD_METHOD"), names("STORE_ATTR")
+
+
+def _stable(constant: Any) -> Any:
+    """A literal in a form whose `repr` is the same in every process."""
+    if isinstance(constant, frozenset):
+        return "set", sorted(map(repr, constant))
+    return "code" if isinstance(constant, types.CodeType) else [constant]

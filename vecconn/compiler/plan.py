@@ -84,6 +84,7 @@ class Plan:
         if type(env).seed is not base.Environment.seed:
             raise self._refuse("it overrides `seed`; draw from `self.np_random` in `reset`")
         self.columns: dict[str, Column] = {}
+        self._nesting: list[Any] = []
         group = definition.group
         # Observations come first: the kernel swaps their addresses at each step.
         observation = self._tree("observation", group.observation_space, "output")
@@ -107,7 +108,9 @@ class Plan:
             Node("out", {0: Node("out", slot)}, agents=names),
             self._table(),
         )
-        self.key = f"{self.fingerprint.digest}{self.columns}{self.roots[1:3]}{self._bounds()}"
+        layout = [(c.name, c.shape, c.dtype.str, c.role) for c in self.columns.values()]
+        interface = self._nesting, names, self.multi_agent, self._bounds()
+        self.key = f"{self.fingerprint.digest}{layout}{interface}"
 
     def _refuse(self, reason: str) -> CompileError:
         return CompileError(
@@ -136,6 +139,7 @@ class Plan:
         parts = children(space)
         if parts is None:
             return self._leaf(name, leaves_of(space)[0], role)
+        self._nesting.append((name, list(parts)))
         members = {key: self._tree(f"{name}[{key!r}]", part, role) for key, part in parts.items()}
         return Node(name, members)
 

@@ -1,13 +1,14 @@
 """Small HTML views for notebooks. Every value is escaped."""
 
 from collections.abc import Iterable
-from html import escape
 from typing import Any
 
 from vecconn.core.definition import TrainingDefinition
 
 
 def table_html(title: str, rows: Iterable[tuple[Any, Any]]) -> str:
+    from html import escape
+
     left = ' style="text-align:left"'
     cells = "".join(
         f"<tr><th{left}>{escape(str(name))}</th><td{left}>{escape(str(value))}</td></tr>"

@@ -1,14 +1,15 @@
 """Between one info dict per row and Gymnasium's batched infos, in time linear in the rows."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 Info = dict[str, Any]
-_IMMUTABLE = {bool, int, float, str, np.bool_, np.int64, np.float32, np.float64}
+_NUMBERS = {bool, int, float, np.int64, np.float32, np.float64}
+_IMMUTABLE = _NUMBERS | {str, np.bool_}
 
 
 def batch_infos(infos: Sequence[Info]) -> Info:
@@ -27,46 +28,55 @@ def batch_sparse_infos(infos: dict[int, Info], size: int) -> Info:
     return _batch([infos[row] for row in rows], rows, size) if rows else {}
 
 
-def mask_of(rows: Any, size: int) -> np.ndarray:
+def _mask(rows: Any, size: int) -> np.ndarray:
     mask = np.zeros(size, np.bool_)
-    mask.fill(True) if rows is None else mask.put(rows, True)
+    mask[... if rows is None else rows] = True
     return mask
 
 
-def _batch(infos: Sequence[Info], rows: list[int] | None, size: int) -> Info:
+def _batch(infos: Sequence[Info], rows: Any, size: int) -> Info:
     """`rows` is None when every row has an info."""
-    batched = {}
-    mask = mask_of(rows, size)
-    try:
-        # The usual case: every row reports the same keys.
-        if sum(map(len, infos)) != len(infos[0]) * len(infos):
-            raise KeyError
-        if set(map(type, infos)) != {dict}:
-            raise KeyError  # A defaultdict would invent what is missing.
-        columns = [(key, [info[key] for info in infos]) for key in infos[0]]
-    except KeyError:
-        found: dict[str, tuple[list[int], list[Any]]] = {}
-        for row, info in zip(range(size) if rows is None else rows, infos, strict=True):
-            for key, value in info.items():
-                key_rows, values = found.get(key) or found.setdefault(key, ([], []))
-                key_rows.append(row)
-                values.append(value)
-        for key, (key_rows, values) in found.items():
-            batched[key] = _column(key, values, key_rows, size)
-            batched[f"_{key}"] = mask_of(key_rows, size)
-    else:
+    batched, rows = {}, None if len(infos) == size else np.asarray(rows)
+    columns = _like_columns(infos)
+    if columns is not None:
+        mask = _mask(rows, size)
         for key, values in columns:
             batched[key] = _column(key, values, rows, size)
             batched[f"_{key}"] = mask.copy()
+        return batched
+    found: dict[str, tuple[list[int], list[Any]]] = {}
+    for row, info in zip(range(size) if rows is None else rows.tolist(), infos, strict=True):
+        for key, value in info.items():
+            key_rows, values = found.get(key) or found.setdefault(key, ([], []))
+            key_rows.append(row)
+            values.append(value)
+    for key, (key_rows, values) in found.items():
+        batched[key] = _column(key, values, key_rows, size)
+        batched[f"_{key}"] = _mask(key_rows, size)
     return batched
 
 
-def _column(key: str, values: list[Any], rows: list[int] | None, size: int) -> Any:
-    kinds = set(map(type, values))
-    dense = None
-    if key != "final_obs":
-        if isinstance(values[0], dict) and all(issubclass(kind, dict) for kind in kinds):
-            return _batch(values, rows, size)
+def _like_columns(infos: Sequence[Info]) -> Iterable[tuple[str, Sequence[Any]]] | None:
+    """The values of each key, in the usual case that every row reports the same keys."""
+    first = infos[0]
+    if len(infos) == 1:
+        return zip(first, zip(first.values()))  # noqa: B905
+    # A defaultdict would invent what is missing.
+    if sum(map(len, infos)) != len(first) * len(infos) or set(map(type, infos)) != {dict}:
+        return None
+    try:
+        return [(key, [info[key] for info in infos]) for key in first]
+    except KeyError:
+        return None
+
+
+def _column(key: str, values: Sequence[Any], rows: Any, size: int) -> Any:
+    kinds = set(map(type, values)) if len(values) > 1 else {type(values[0])}
+    if key == "final_obs":
+        dense = None
+    elif isinstance(values[0], dict) and all(issubclass(kind, dict) for kind in kinds):
+        return _batch(values, rows, size)
+    else:
         dense = _numeric(values, kinds)
     if dense is None:
         dense = np.fromiter(values, object, len(values))
@@ -83,17 +93,16 @@ def scatter(values: np.ndarray, rows: Any, size: int) -> np.ndarray:
 
 def is_numeric(kind: type) -> bool:
     """Whether Gymnasium gives values of this type a numeric column. `np.bool_` gets objects."""
-    return kind is float or kind is int or kind is bool or issubclass(kind, np.number)
+    return kind in _NUMBERS or issubclass(kind, np.number)
 
 
-def _numeric(values: list[Any], kinds: set[type]) -> np.ndarray | None:
+def _numeric(values: Sequence[Any], kinds: set[type]) -> np.ndarray | None:
     """In the first value's dtype, as in Gymnasium, unless that would lose a value."""
     first = values[0]
     try:
-        if is_numeric(type(first)):
-            if len(kinds) == 1:
-                return np.fromiter(values, type(first), len(values))
-        elif not isinstance(first, np.ndarray):
+        if len(kinds) == 1 and (type(first) in _NUMBERS or is_numeric(type(first))):
+            return np.fromiter(values, type(first), len(values))
+        if not (isinstance(first, np.ndarray) or is_numeric(type(first))):
             return None
         if kinds == {int, float} and type(first) is float and max(map(abs, values)) < 2**53:
             return np.fromiter(values, float, len(values))
@@ -120,7 +129,7 @@ def _numeric(values: list[Any], kinds: set[type]) -> np.ndarray | None:
     return narrow if np.array_equal(narrow, promoted, equal_nan=True) else promoted
 
 
-def _rounds_integers(values: list[Any], promoted: np.ndarray) -> bool:
+def _rounds_integers(values: Sequence[Any], promoted: np.ndarray) -> bool:
     rows = set((np.abs(promoted) >= np.float64(2**53)).nonzero()[0].tolist())
     return any(np.asarray(values[row]).dtype.kind in "iu" for row in rows)
 
@@ -154,19 +163,28 @@ def take_infos(batched: Info, rows: Any) -> Info:
 
 def detach(value: Any) -> Any:
     """Copy the containers and arrays that an env may write to again; share all else."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
     if isinstance(value, dict):
-        return {key: v if type(v) in _IMMUTABLE else detach(v) for key, v in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(detach, value))
-    return value.copy() if isinstance(value, np.ndarray) else value
+        copied = {**value}
+        for key, item in value.items():
+            if type(item) not in _IMMUTABLE:
+                copied[key] = detach(item)
+        return copied
+    return type(value)(map(detach, value)) if type(value) in (list, tuple) else value
 
 
 def duplicate(value: Any) -> Any:
     """`copy.deepcopy`, without its cost for what observations usually are."""
-    if type(value) is tuple:
-        return tuple([v if type(v) in _IMMUTABLE else duplicate(v) for v in value])
-    if type(value) is dict:
-        return {key: duplicate(item) for key, item in value.items()}
-    if type(value) is np.ndarray and not value.dtype.hasobject:
+    kind = type(value)
+    if kind is np.ndarray and not value.dtype.hasobject:
         return value.copy()
-    return value if type(value) in _IMMUTABLE else copy.deepcopy(value)
+    if kind is tuple and _IMMUTABLE.issuperset(map(type, value)):
+        return value
+    if kind is not dict and kind is not tuple:
+        return value if kind in _IMMUTABLE else copy.deepcopy(value)
+    copied = value.copy() if kind is dict else list(value)
+    for key, item in value.items() if kind is dict else enumerate(value):
+        if type(item) not in _IMMUTABLE:
+            copied[key] = duplicate(item)
+    return copied if kind is dict else tuple(copied)

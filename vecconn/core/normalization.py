@@ -6,6 +6,7 @@ import numpy as np
 
 _EPSILON = 1e-8
 CLIP = 10.0
+_FEW_NUMBERS = 256
 
 
 class RunningMoments:
@@ -23,16 +24,22 @@ class RunningMoments:
         self.scale = 1 / np.sqrt(self.variance + _EPSILON)
 
     def update(self, rows: np.ndarray) -> None:
-        if not len(rows):
+        size = len(rows)
+        if not size:
             return
-        # einsum sums down a narrow batch several times faster than `mean` and `var`.
-        mean = np.einsum("i...->...", rows, dtype=np.float64) / len(rows)
-        centred = rows - mean
-        count = self.count + len(rows)
-        weight, shift = len(rows) / count, mean - self.mean
-        within = np.einsum("i...,i...->...", centred, centred) / count
-        variance = (1 - weight) * (self.variance + weight * shift**2) + within
-        self.load({"mean": self.mean + weight * shift, "variance": variance, "count": count})
+        if rows.size <= _FEW_NUMBERS:
+            mean = np.add.reduce(rows, 0, np.float64) / size
+            within = np.add.reduce(np.square(rows - mean), 0)
+        else:  # einsum sums down a narrow batch several times faster, but is slower to start.
+            mean = np.einsum("i...->...", rows, dtype=np.float64) / size
+            centred = rows - mean
+            within = np.einsum("i...,i...->...", centred, centred)
+        self.count += size
+        weight, shift = size / self.count, mean - self.mean
+        move = weight * shift
+        self.mean = self.mean + move
+        self.variance = (1 - weight) * (self.variance + move * shift) + within / self.count
+        self.scale = 1 / np.sqrt(self.variance + _EPSILON)
 
     def normalize(self, rows: np.ndarray, clip: float = CLIP) -> np.ndarray:
         scaled = np.asarray(rows - self.mean)

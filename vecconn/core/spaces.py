@@ -89,6 +89,13 @@ def map_tree(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     return function(tree, *others)
 
 
+def copy_tree(tree: Any) -> Any:
+    """New arrays, nested alike."""
+    if type(tree) is dict:
+        return dict(zip(tree, map(copy_tree, tree.values())))  # noqa: B905
+    return tuple(map(copy_tree, tree)) if type(tree) is tuple else tree.copy()
+
+
 def convert(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
     """`value` as an array that can be stored with no broadcast and no loss but float rounding."""
     array = np.asarray(value)

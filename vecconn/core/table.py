@@ -9,7 +9,7 @@ from vecconn.core import episodes
 from vecconn.core.buffers import COLUMNS, Buffers, Frame
 
 # Up to this many rows, Python scalars beat the fixed cost of NumPy's calls.
-_FEW_ROWS = 8
+_FEW_TO_SETTLE, _FEW = 6, 2
 
 
 class _Table:
@@ -39,7 +39,7 @@ class _Table:
         if self.multi_agent:
             group, row = self._buffers.locate(row)
         for into, column in zip(target.leaves[group], source.leaves[group]):  # noqa: B905
-            into[row] = column[row]
+            into[row] = column[row] if type(row) is int else column.take(row, 0)
 
 
 class EpisodeTable:
@@ -57,18 +57,18 @@ class EpisodeTable:
         """Count the step that these envs, or all, just took. Returns those due for a reset."""
         one, many = self._one, self._many
         one.mode = many.mode = mode
-        if one.multi_agent or env_ids is not None or len(self._all) <= _FEW_ROWS:
+        if one.multi_agent or env_ids is not None or len(self._all) <= _FEW_TO_SETTLE:
             settle = episodes.settle_world if one.multi_agent else episodes.settle
             chosen = self._all if env_ids is None else env_ids
             return [env for env in chosen if settle(one, env) and episodes.conclude(one, env)]
         flagged = episodes.settle(many, ...).nonzero()[0]
-        if len(flagged) <= _FEW_ROWS:
+        if len(flagged) <= _FEW:
             return [env for env in flagged.tolist() if episodes.conclude(one, env)]
         return episodes.conclude_all(many).nonzero()[0].tolist()
 
     def begin(self, env_ids: Sequence[int]) -> None:
         """Start counting the episodes of envs that were just reset."""
-        if len(env_ids) <= _FEW_ROWS // 2 or self._one.multi_agent:
+        if len(env_ids) <= _FEW or self._one.multi_agent:
             for env in env_ids:
                 episodes.begin(self._one, env)
         else:

@@ -1,6 +1,7 @@
 """`make_vec` and `make_connector`."""
 
 import copy as copying
+import multiprocessing
 from typing import Any
 
 import gymnasium
@@ -39,7 +40,7 @@ class _Request:
         keywords: dict[str, Any],
         ours: dict[str, Any],
     ) -> None:
-        self.addresses = _addresses(id)
+        self.addresses = schola_addresses(id)
         source = None if self.addresses else find(id)
         if isinstance(source, EnvSpec):
             # The spec of a vector env records how it was made.
@@ -85,6 +86,12 @@ class _Request:
 
     def factories(self) -> tuple[list[Any], int | None]:
         memory.require_memory(self.target.num_envs * _BYTES_PER_ENV)
+        context = self.settings.get("context")
+        if (
+            self.mode == "async"
+            and multiprocessing.get_context(context).get_start_method() == "fork"
+        ):
+            self.target.import_env()  # Once, and not in each worker.
         return self.target.factories()
 
     def foreign(self) -> VectorEnv[Any, Any, Any]:
@@ -144,7 +151,7 @@ class _Request:
         return spec
 
 
-def _addresses(id: Any) -> list[str]:
+def schola_addresses(id: Any) -> list[str]:
     parts = id.split(",") if isinstance(id, str) else id
     if isinstance(parts, list | tuple) and parts and str(parts[0]).startswith(SCHOLA):
         return [part.strip().removeprefix(SCHOLA) for part in parts]
@@ -220,8 +227,8 @@ def make_backend(
 ) -> tuple[Backend, AutoresetMode]:
     """The back end that `make_connector` would drive, for another kind of connector."""
     given = dict(vector_kwargs or {})
-    mode = autoreset_mode or given.pop("autoreset_mode", None)
-    given.pop("autoreset_mode", None)
+    listed = given.pop("autoreset_mode", None)
+    mode = autoreset_mode or listed
     if isinstance(id, VectorEnv):
         backend: Backend = VectorEnvBackend(id)
     else:

@@ -11,9 +11,9 @@ from vecconn.core.infos import Info
 from vecconn.core.spaces import Leaf, convert
 from vecconn.schola import points
 from vecconn.schola.schema import messages
-from vecconn.schola.template import Slot, Template
+from vecconn.schola.template import Numbers, Template
 
-_RESULTS = {"reward": Slot((), 0), "terminated": Slot((), 1), "truncated": Slot((), 1)}
+_RESULTS = {"reward": Numbers((), 0), "terminated": Numbers((), 1), "truncated": Numbers((), 1)}
 
 
 class Records(NamedTuple):
@@ -41,10 +41,8 @@ class Codec:
         self._message, self._names = getattr(messages, kind), list(map(str, names))
         self._actions, self._keyed = kind == "Step", kind == "InitialState"
         self._results = _RESULTS if kind == "TrainingState" else {}
-        self._what, self.everyone = (
-            "action" if self._actions else "observation",
-            np.arange(num_envs),
-        )
+        self._what = "action" if self._actions else "observation"
+        self.everyone = np.arange(num_envs)
         by_position = {
             position: group.action_leaves if self._actions else group.observation_leaves
             for group in definition.groups.values()
@@ -57,8 +55,8 @@ class Codec:
             for position, leaves in enumerate(self._leaves)
             for part in (*leaves, *self._results)
         ]
-        slots = [
-            self._results.get(part) if isinstance(part, str) else _slot(part)
+        runs = [
+            self._results.get(part) if isinstance(part, str) else _numbers(part)
             for _, part in self._parts
         ]
 
@@ -76,8 +74,8 @@ class Codec:
                 Records(values[0][None], [value[None] for value in values[self._keyed :]])
             )
 
-        key = [Slot.of_integers((), num_envs)] * self._keyed
-        self._template = Template(key + slots, write_one)  # type: ignore[operator]
+        key = [Numbers.of_integers((), num_envs)] * self._keyed
+        self._template = Template(key + runs, write_one)  # type: ignore[operator]
 
     def encode(self, records: Records) -> bytes:
         if not len(records.env_ids):
@@ -130,11 +128,8 @@ class Codec:
                     raise ValueError(f"An env's {leaf.label(self._what)} {error}.") from None
             records = Records(env_ids, columns)
         ids, size = records.env_ids, len(self.everyone)
-        if (
-            (len(ids) and not 0 <= min(listed := ids.tolist()) <= max(listed) < size)
-            if self._keyed
-            else len(ids) != size
-        ):
+        fits = ((ids >= 0) & (ids < size)).all() if self._keyed else len(ids) == size
+        if not fits:
             raise ValueError(
                 f"The message has {len(ids)} envs, {ids[:8]}..., but the batch has {size}."
             )
@@ -182,10 +177,12 @@ class Codec:
         return Records(np.array(env_ids, np.int64), columns, given, infos)
 
 
-def _slot(leaf: Leaf) -> Slot:
+def _numbers(leaf: Leaf) -> Numbers:
     bounds = leaf.integer_range()
     return (
-        Slot(leaf.shape, 0) if bounds is None else Slot.of_integers(leaf.shape, np.max(bounds[1]))
+        Numbers(leaf.shape, 0)
+        if bounds is None
+        else Numbers.of_integers(leaf.shape, np.max(bounds[1]))
     )
 
 

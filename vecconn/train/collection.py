@@ -45,10 +45,8 @@ class Experience:
             part.final_rows, first = part.final_rows + first, first + part.rewards.shape[1]
         joined = {}
         for name in cls.__annotations__:
-            values, axis = (
-                [getattr(part, name) for part in parts],
-                int(not name.startswith(("final", "totals"))),
-            )
+            values = [getattr(part, name) for part in parts]
+            axis = 0 if name.startswith(("final", "totals")) else 1
             if name.endswith("leaves"):
                 joined[name] = [np.concatenate(leaf, axis) for leaf in zip(*values, strict=True)]
             else:

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.arguments import positive_integer
-from vecconn.core.spaces import map_tree
+from vecconn.core.spaces import copy_tree
 from vecconn.train.policy import Policies, Policy
 from vecconn.train.reports import OwnTotals, info_masks
 from vecconn.train.sources import connected, reset_independently
@@ -51,7 +51,7 @@ def _play(policy: Callable[..., Any], connector: ManualConnector, seed: int) -> 
     masked = isinstance(policy, Policy | Policies) and bool(info_masks(connector))
     yield state
     while True:
-        observations = map_tree(np.copy, state.observations)
+        observations = copy_tree(state.observations)
         if masked:
             masks = info_masks(connector)
             actions = policy(

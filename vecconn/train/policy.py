@@ -31,8 +31,7 @@ class Policy:
         ):
             raise TypeError(
                 "PPO takes Discrete, MultiDiscrete, MultiBinary and Box actions, not "
-                f"{action_space}. "
-                "Flatten them with an action wrapper."
+                f"{action_space}. Flatten them with an action wrapper."
             )
         (self._leaf,) = leaves_of(action_space)
         self.parts = int(np.prod(self._leaf.shape))

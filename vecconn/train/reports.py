@@ -18,24 +18,19 @@ def info_masks(connector: ManualConnector) -> dict[str, Any]:
         return {}
     found = {}
     for name, group in definition.groups.items():
-        rows = (
-            column
-            if len(definition.groups) == 1
-            else column[definition.rows_of(range(connector.num_envs), group)]
-        )
-        if (
-            rows.dtype.hasobject
-        ):  # Lists, Schola's strings, a tuple per part, or groups with unlike masks.
-            listed = (json.loads(mask) if isinstance(mask, str) else mask for mask in rows)
-            flat = [None if mask is None else np.hstack(mask) for mask in listed]
-            blank = next((mask * 0 for mask in flat if mask is not None), None)
-            rows = (
-                None
-                if blank is None
-                else np.array([blank if mask is None else mask for mask in flat])
-            )
-        found[name] = rows
+        rows = column
+        if len(definition.groups) > 1:
+            rows = column[definition.rows_of(backend.everyone, group)]
+        found[name] = _dense(rows) if rows.dtype.hasobject else rows
     return found
+
+
+def _dense(masks: np.ndarray) -> np.ndarray | None:
+    """From lists, Schola's strings, a tuple per part, or groups with unlike masks."""
+    listed = (json.loads(mask) if isinstance(mask, str) else mask for mask in masks)
+    flat = [None if mask is None else np.hstack(mask) for mask in listed]
+    blank = next((mask * 0 for mask in flat if mask is not None), None)
+    return None if blank is None else np.array([blank if mask is None else mask for mask in flat])
 
 
 class OwnTotals:

@@ -8,8 +8,10 @@ from gymnasium.vector import VectorEnv
 
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.seeding import spawn_seeds
-from vecconn.factory.make import make_connector, runs_compiled
+from vecconn.factory.make import make_connector, runs_compiled, schola_addresses
 from vecconn.vector.base import ConnectorVectorEnv
+
+_OURS = ("vectorization_mode", "num_workers")
 
 
 @contextlib.contextmanager
@@ -22,8 +24,8 @@ def connected(
     }
     if not isinstance(env, ManualConnector | VectorEnv):
         count = num_envs or defaults[not runs_compiled(env, **keywords)]
-        served = str(env).startswith(("schola://", "['schola://"))
-        with make_connector(env, num_envs or 1 if served else count, **keywords) as connector:
+        count = (num_envs or 1) if schola_addresses(env) else count  # A server decides.
+        with make_connector(env, count, **keywords) as connector:
             yield connector
         return
     if isinstance(env, ConnectorVectorEnv):
@@ -35,9 +37,6 @@ def connected(
             f"{', '.join(keywords) or 'num_envs'}."
         )
     yield connector
-
-
-_OURS = ("vectorization_mode", "num_workers")
 
 
 def reset_independently(connector: ManualConnector, seed: int) -> Any:

@@ -22,7 +22,7 @@ from vecconn.connector.state import TrainingState
 from vecconn.core.definition import same_space
 from vecconn.core.html import connector_html
 from vecconn.core.infos import Info
-from vecconn.core.spaces import OBJECT, assembler
+from vecconn.core.spaces import OBJECT, assembler, copy_tree
 
 ObservationMode = str | tuple[Space[Any], Space[Any]]
 _NO_ARGUMENTS: Any = (), {}
@@ -63,9 +63,10 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         self.render_mode = self._backend.render_mode
         self._leaves = group.observation_leaves
         self._nest = assembler(group.observation_space)
-        self._flat = [(leaf.path, leaf.dtype is OBJECT) for leaf in self._leaves] == [((), False)]
+        self._objects = any(leaf.dtype is OBJECT for leaf in self._leaves)
         self._same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
-        self._bare = self._flat and copy and not (self._same_step or self._backend.has_infos)
+        flat = not (self._objects or self._leaves[0].path)
+        self._bare = flat and copy and not (self._same_step or self._backend.has_infos)
         self._disabled = self.autoreset_mode is AutoresetMode.DISABLED
 
     def _check_observation_spaces(self) -> None:
@@ -189,8 +190,8 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         )
 
     def _observations(self, state: TrainingState) -> Any:
-        if self._flat:
-            return state.observations.copy() if self.copy else state.observations
+        if self.copy and not self._objects:
+            return copy_tree(state.observations)
         columns = []
         for leaf, column in zip(self._leaves, self._buffers.frame.leaves[0], strict=True):
             if leaf.dtype is OBJECT:
@@ -203,8 +204,7 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
 
     def _add_finals(self, infos: Info, rows: np.ndarray) -> None:
         final = np.empty(self.num_envs, object)
-        for row, observation in zip(rows.tolist(), final_observations(self._backend, rows)):  # noqa: B905
-            final[row] = observation
+        final[rows] = np.fromiter(final_observations(self._backend, rows), object, len(rows))
         done = self._buffers.done
         infos["final_obs"], infos["_final_obs"] = final, done.copy()
         infos["final_info"], infos["_final_info"] = self._backend.final_infos(), done.copy()
@@ -264,17 +264,19 @@ def final_observations(backend: Backend, rows: np.ndarray) -> list[Any]:
     buffers = backend.buffers
     if len(buffers.final_objects) == len(rows):
         return [buffers.final_objects[row] for row in rows.tolist()]
-    group, parts = backend.definition.group, []
-    for column in buffers.final.leaves[0]:
-        taken = column.take(rows, 0)
-        parts.append(taken.tolist() if taken.ndim == 1 else list(taken))
-    found = parts[0]
-    if group.observation_leaves[0].path:
-        nest = assembler(group.observation_space)
-        found = [nest(iter(row)) for row in zip(*parts, strict=True)]
+    found = _rows_of(buffers.final.tree, rows)
     if buffers.final_objects:
         return [buffers.final_objects.get(*pair) for pair in zip(rows.tolist(), found, strict=True)]
     return found
+
+
+def _rows_of(tree: Any, rows: np.ndarray) -> list[Any]:
+    if isinstance(tree, np.ndarray):
+        taken = tree.take(rows, 0)
+        return taken.tolist() if taken.ndim == 1 else list(taken)
+    parts = [_rows_of(part, rows) for part in (tree.values() if type(tree) is dict else tree)]
+    by_row = list(zip(*parts, strict=True)) or [()] * len(rows)
+    return [dict(zip(tree, row, strict=True)) for row in by_row] if type(tree) is dict else by_row
 
 
 def check_observation_mode(mode: Any) -> None:

@@ -1,13 +1,16 @@
 """Stable-Baselines3's `VecEnv` over a connector."""
 
 import time
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecconn.connector.manual import ManualConnector
-from vecconn.core.spaces import map_tree
+from vecconn.core.infos import detach
+from vecconn.core.spaces import copy_tree, map_tree
 from vecconn.core.system import require
 from vecconn.vector.base import final_observations
 
@@ -23,70 +26,73 @@ class ConnectorVecEnv(VecEnv):
     """Step for step what `DummyVecEnv` over `Monitor` envs gives. See `to_sb3`."""
 
     def __init__(self, connector: ManualConnector, pad: bool) -> None:
-        self.connector, self._pad = connector, pad
+        self.connector = connector
         self._backend, self._definition = connector.backend, connector.training_definition
+        self._must_be_whole = self._definition.multi_agent and not pad
         group = self._definition.group
         connector.autoreset_mode = AutoresetMode.SAME_STEP
         super().__init__(self._definition.num_rows, group.observation_space, group.action_space)
         self._start = time.time()
+        names = "done", "terminated", "truncated", "episode_returns", "episode_lengths"
+        self._by_row: list[Any] = [self._backend.buffers.columns[name].data for name in names]
         # An env with its own Monitor may end episodes that are not to count, as on losing a life.
         self._monitored = self._is_wrapped(Monitor, None)
 
     def reset(self) -> Any:
         agents = self._definition.num_agents
-        first = self._seeds[0]
         # World k gets `seed + k`, as everywhere else.
-        seeds = self._seeds if agents == 1 else first
-        options = [each or None for each in self._options[::agents]]
+        seeds = self._seeds if agents == 1 else self._seeds[0]
+        if self._seeds.count(None) == self.num_envs:
+            seeds = None
+        options = [each or None for each in self._options[::agents]] if any(self._options) else None
         state = self.connector.reset(seeds, options)
-        self._reset_seeds()
-        self._reset_options()
-        self._check_whole(state.alive)
-        self.reset_infos = [dict(info) for info in self._backend.row_infos()]
-        return map_tree(np.copy, state.observations)
+        if seeds is not None or options:
+            self._reset_seeds()
+            self._reset_options()
+        if self._must_be_whole:
+            self._check_whole(state.alive)
+        self.reset_infos = list(map(dict, self._backend.row_infos()))
+        return copy_tree(state.observations)
 
     def step_async(self, actions: np.ndarray) -> None:
         self.connector.step_async(actions)
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        state = self.connector.wait()
-        agents = self._definition.num_agents
-        self._check_whole(state.alive)
-        latest = self._backend.row_infos()
-        infos = [{**info, "TimeLimit.truncated": False} for info in latest]
-        dones = self._backend.buffers.completed.repeat(agents)
-        rows = dones.nonzero()[0]
-        if len(rows):
-            self._end_episodes(state, rows, latest, infos)
-        observations = map_tree(np.copy, state.observations)
-        for row in self._definition.rows_of(state.restarted_ids).tolist():
-            # SB3 cannot drop a transition, so the lost episode is cut off where it last stood.
-            before = self._backend.buffers.frame.next.tree
-            dones[row], infos[row]["TimeLimit.truncated"] = True, True
-            infos[row]["terminal_observation"] = map_tree(lambda column: column[row].copy(), before)  # noqa: B023
-        return observations, state.rewards.astype(np.float32), dones, infos
+        state, backend = self.connector.wait(), self._backend
+        if self._must_be_whole:
+            self._check_whole(state.alive)
+        latest, dones = backend.row_infos(), backend.buffers.completed
+        infos: list[Any] = [detach(info) if info else {} for info in latest]
+        for info in infos:
+            info["TimeLimit.truncated"] = False
+        dones = dones.copy() if len(dones) == len(infos) else dones.repeat(len(infos) // len(dones))
+        if len(rows := dones.nonzero()[0]):
+            self._end_episodes(rows, latest, infos)
+        if len(backend.restarted_ids):
+            self._cut_restarted(dones, infos)
+        return copy_tree(state.observations), state.rewards.astype(np.float32), dones, infos
 
-    def _end_episodes(self, state: Any, rows: np.ndarray, latest: Any, infos: list[Any]) -> None:
-        final_infos, done = self._backend.row_final_infos(), self._backend.buffers.done
-        cut = (state.truncated & ~state.terminated)[rows].tolist()
-        returns, lengths = (
-            state.episode_returns[rows].tolist(),
-            state.episode_lengths[rows].tolist(),
-        )
+    def _end_episodes(self, rows: np.ndarray, latest: Any, infos: list[Any]) -> None:
+        final_infos = self._backend.row_final_infos()
+        done, terminated, truncated, returns, lengths = self._by_row
         seconds = round(time.time() - self._start, 6)
-        finals = final_observations(self._backend, rows)
-        for index, row in enumerate(rows.tolist()):
+        for row, final in zip(rows.tolist(), final_observations(self._backend, rows), strict=True):
             self.reset_infos[row] = dict(latest[row])
             infos[row] = info = dict(final_infos.get(row, ()))
-            if not self._monitored[row]:
-                episode = {"r": round(returns[index], 6), "l": lengths[index], "t": seconds}
-                info.setdefault("episode", episode)
-            info["TimeLimit.truncated"] = cut[index]
-            final = finals[index]
+            if not self._monitored[row] and "episode" not in info:
+                info["episode"] = {"r": round(returns[row], 6), "l": lengths[row], "t": seconds}
+            info["TimeLimit.truncated"] = truncated[row] and not terminated[row]
             info["terminal_observation"] = final if done[row] else map_tree(np.zeros_like, final)
 
+    def _cut_restarted(self, dones: np.ndarray, infos: list[Any]) -> None:
+        """SB3 cannot drop a transition, so a lost episode is cut off where it last stood."""
+        before = self._backend.buffers.frame.next.tree
+        for row in self._definition.rows_of(self._backend.restarted_ids).tolist():
+            dones[row], infos[row]["TimeLimit.truncated"] = True, True
+            infos[row]["terminal_observation"] = detach(map_tree(itemgetter(row), before))
+
     def _check_whole(self, alive: np.ndarray) -> None:
-        if self._definition.multi_agent and not self._pad and not alive.all():
+        if not alive.all():
             world, position = divmod(int(alive.argmin()), self._definition.num_agents)
             raise ValueError(
                 f"{self._definition.agents[position]} is out of world {world} while others play "
@@ -94,32 +100,39 @@ class ConnectorVecEnv(VecEnv):
                 "with zeros until the world ends, or vecconn.train.ppo, which skips them."
             )
 
-    def _worlds(self, indices: Any) -> list[int]:
+    def _worlds(self, indices: Any) -> Sequence[int]:
+        if indices is None and self._definition.num_agents == 1:
+            return range(self.num_envs)
         rows = np.arange(self.num_envs)[list(self._get_indices(indices))]
         return (rows // self._definition.num_agents).tolist()
 
-    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+    def _look_up(self, name: str, indices: Any, arguments: Any) -> list[Any]:
+        """A world is asked once, and its answer given for each of its rows."""
+        if indices is None and self._definition.num_agents == 1:
+            return list(self.connector._look_up(name, None, arguments))
         worlds = self._worlds(indices)
-        if attr_name == "render_mode":
-            return [self._backend.render_mode] * len(worlds)
-        if attr_name == "metadata":
-            return [self._backend.metadata] * len(worlds)
-        return list(self.connector.get_attr(attr_name, worlds))
+        distinct = sorted(set(worlds))
+        found = dict(zip(distinct, self.connector._look_up(name, distinct, arguments), strict=True))
+        return [found[world] for world in worlds]
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        if attr_name in ("render_mode", "metadata"):
+            return [getattr(self._backend, attr_name)] * len(self._worlds(indices))
+        return self._look_up(attr_name, indices, None)
 
     def has_attr(self, attr_name: str) -> bool:
         return all(self.connector._ask(self._backend.has_attr, self._worlds(None), attr_name))
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
         worlds = self._worlds(indices)
-        self.connector.set_attr(attr_name, [value] * len(worlds), worlds)
+        self.connector.set_attr(
+            attr_name, [value] * len(worlds), None if type(worlds) is range else worlds
+        )
 
     def env_method(
         self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any
     ) -> list[Any]:
-        """A world's method is called once, and its result given for each of its rows."""
-        worlds, back = np.unique(self._worlds(indices), return_inverse=True)
-        results = self.connector._look_up(method_name, worlds, (args, kwargs))
-        return [results[index] for index in back]
+        return self._look_up(method_name, indices, (args, kwargs))
 
     def _is_wrapped(self, wrapper: type, indices: Any) -> list[bool]:
         return self.connector._ask(self._backend.is_wrapped, self._worlds(indices), wrapper)

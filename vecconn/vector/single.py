@@ -8,8 +8,9 @@ import gymnasium
 import numpy as np
 
 from vecconn.connector.manual import ManualConnector
-from vecconn.core.infos import detach
-from vecconn.core.spaces import assemble, leaves_of, map_tree, pick
+from vecconn.core.definition import AgentGroup
+from vecconn.core.infos import detach, duplicate
+from vecconn.core.spaces import OBJECT, assemble, assembler, pick
 from vecconn.core.system import require
 from vecconn.environment.base import (
     Environment,
@@ -27,26 +28,28 @@ class _BatchOfOne:
         self._connector = ManualConnector([env], "Disabled", max_episode_steps)
         self._buffers = self._connector.backend.buffers
         self._definitions = self._connector.training_definition[0]
+        self._groups = self._connector.groups
+        self._nests = [assembler(group.observation_space) for group in self._groups.values()]
         self.metadata, self.render_mode = dict(env.metadata), env.render_mode
 
     def _observation(self, row: int) -> Any:
         group, place = self._buffers.locate(row)
-        tree = list(self._buffers.frame.groups.values())[group]
-        return map_tree(lambda column: copy.deepcopy(column[place]), tree)
+        columns = self._buffers.frame.leaves[group]
+        return self._nests[group](duplicate(column[place]) for column in columns)
 
     def _info(self, row: int) -> dict[str, Any]:
         return detach(self._buffers.infos[row])
 
     def _play(self, actions: dict[str, Any]) -> Any:
-        if len(self._connector.completed_environment_ids()):
+        if not self._buffers.playing[0] and self._connector.is_running:
             raise gymnasium.error.ResetNeeded("The episode is over. Call `reset()` first.")
         batches = {}
-        for name, group in self._connector.groups.items():
+        for name, group in self._groups.items():
             # An absent agent's action is ignored, so any will do.
             rows = [
                 actions[a] if a in actions else group.action_space.sample() for a in group.agents
             ]
-            batches[name] = _stack(group.action_space, rows)
+            batches[name] = _stack(group, rows)
         return self._connector.step(batches if len(batches) > 1 else batches[name])
 
     def render(self) -> Any:
@@ -56,8 +59,11 @@ class _BatchOfOne:
         self._connector.close()
 
 
-def _stack(space: gymnasium.Space[Any], rows: list[Any]) -> Any:
-    return assemble(space, ([pick(row, leaf.path) for row in rows] for leaf in leaves_of(space)))
+def _stack(group: AgentGroup, rows: list[Any]) -> Any:
+    leaves = group.action_leaves
+    if not leaves[0].path:
+        return rows if leaves[0].dtype is OBJECT or len(rows) > 1 else np.asarray(rows[0])[None]
+    return assemble(group.action_space, ([pick(row, leaf.path) for row in rows] for leaf in leaves))
 
 
 class _GymnasiumEnv(_BatchOfOne, gymnasium.Env[Any, Any]):
@@ -76,8 +82,8 @@ class _GymnasiumEnv(_BatchOfOne, gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         state = self._play({self._agent: action})
-        flags = bool(state.terminated[0]), bool(state.truncated[0])
-        return self._observation(0), float(state.rewards[0]), *flags, self._info(0)
+        flags = state.terminated.item(), state.truncated.item()
+        return self._observation(0), state.rewards.item(), *flags, self._info(0)
 
     def has_wrapper_attr(self, name: str) -> bool:
         return hasattr(self, name) or hasattr(self.environment, name)

@@ -8,11 +8,13 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
+from vecconn.backends.base import NO_IDS
 from vecconn.core import archive
 from vecconn.core.arguments import positive_integer
 from vecconn.core.infos import Info
 from vecconn.core.normalization import CLIP, ReturnScaler, RunningMoments
-from vecconn.core.spaces import OBJECT, assemble, final_column, leaves_of, pick
+from vecconn.core.spaces import OBJECT, assembler, final_column, leaves_of, pick
+from vecconn.vector.base import ConnectorVectorEnv
 
 _VERSION = 1
 
@@ -24,14 +26,18 @@ class _Wrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         super().__init__(env)
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._ended = np.zeros(self.num_envs, np.bool_)
+        # Where a vecconn env is underneath, it knows: of absent agents and restarts too.
+        self._own = env.unwrapped if isinstance(env.unwrapped, ConnectorVectorEnv) else None
 
     def _reset_rows(self, options: Any) -> np.ndarray:
         """Read this before the inner reset: Gymnasium's removes the mask from the options."""
         return np.array((options or {}).get("reset_mask", np.ones(self.num_envs, np.bool_)))
 
-    def _active(self, done: np.ndarray) -> np.ndarray:
-        active = ~self._ended & getattr(self.unwrapped, "active", True)
-        self._ended = done & (self._mode is AutoresetMode.NEXT_STEP)
+    def _active(self, terminated: np.ndarray, truncated: np.ndarray) -> np.ndarray:
+        if self._own is not None:
+            return self._own.active
+        active = ~self._ended
+        self._ended = (terminated | truncated) & (self._mode is AutoresetMode.NEXT_STEP)
         return active
 
 
@@ -41,6 +47,7 @@ class _ObservationWrapper(_Wrapper):
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         super().__init__(env)
         self._leaves = leaves_of(env.single_observation_space)
+        self._nest = assembler(env.single_observation_space)
 
     def _set_spaces(self, parts: list[spaces.Space[Any]]) -> None:
         def wrap(tree: Any) -> Any:
@@ -48,11 +55,11 @@ class _ObservationWrapper(_Wrapper):
                 return spaces.Dict([(key, wrap(part)) for key, part in tree.items()])
             return spaces.Tuple(map(wrap, tree)) if isinstance(tree, tuple) else tree
 
-        self.single_observation_space = wrap(self._nest(parts))
+        self.single_observation_space = wrap(self._nest(iter(parts)))
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
-    def _nest(self, columns: Any) -> Any:
-        return assemble(self.env.single_observation_space, columns)
+    def _columns(self, observations: Any) -> list[Any]:
+        return [pick(observations, leaf.path) for leaf in self._leaves]
 
     def _begin(self, columns: list[Any], rows: np.ndarray) -> list[Any]:
         """Transform a batch in which `rows` were just reset and the others have not moved."""
@@ -61,29 +68,28 @@ class _ObservationWrapper(_Wrapper):
     def _advance(
         self, columns: list[Any], active: np.ndarray, rows: np.ndarray, finals: list[Any]
     ) -> tuple[list[Any], list[Any]]:
-        """Transform a step's batch, and the final observations of `rows`."""
+        """Transform a step's batch, and the final observations of `rows` if there are any."""
         raise NotImplementedError
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Info]:
         rows = self._reset_rows(options)
         observations, infos = self.env.reset(seed=seed, options=options)
         self._ended[rows] = False
-        return self._nest(
-            self._begin([pick(observations, leaf.path) for leaf in self._leaves], rows)
-        ), infos
+        return self._nest(iter(self._begin(self._columns(observations), rows))), infos
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
-        done, final = terminated | truncated, infos.get("final_obs")
-        rows = np.flatnonzero(done & (final is not None))
-        columns = [pick(observations, leaf.path) for leaf in self._leaves]
-        finals = [final_column(final, leaf, rows) for leaf in self._leaves]
-        columns, finals = self._advance(columns, self._active(done), rows, finals)
+        rows, finals = NO_IDS, []
+        if "final_obs" in infos:
+            rows = (terminated | truncated).nonzero()[0]
+            finals = [final_column(infos["final_obs"], leaf, rows) for leaf in self._leaves]
+        active = self._active(terminated, truncated)
+        columns, finals = self._advance(self._columns(observations), active, rows, finals)
         if len(rows):
-            infos = infos | {"final_obs": np.full(self.num_envs, None, object)}
+            infos = infos | {"final_obs": np.empty(self.num_envs, object)}
             for index, row in enumerate(rows):
                 infos["final_obs"][row] = self._nest(column[index] for column in finals)
-        return self._nest(columns), rewards, terminated, truncated, infos
+        return self._nest(iter(columns)), rewards, terminated, truncated, infos
 
 
 class _Statistics:
@@ -143,14 +149,14 @@ class NormalizeObservation(_ObservationWrapper, _Statistics):
         ]
 
     def _begin(self, columns: list[Any], rows: np.ndarray) -> list[Any]:
-        self._update(columns, rows & getattr(self.unwrapped, "alive", True))
+        self._update(columns, rows if self._own is None else rows & self._own.alive)
         return self._apply(columns)
 
     def _advance(
         self, columns: list[Any], active: np.ndarray, rows: np.ndarray, finals: list[Any]
     ) -> tuple[list[Any], list[Any]]:
-        shown = active | getattr(self.unwrapped, "alive", True)  # Not the absent agents.
-        self._update(columns, ... if shown.all() else shown)
+        absent = self._own is not None and self._own.connector.training_definition.multi_agent
+        self._update(columns, active | self._own.alive if absent else ...)  # type: ignore[union-attr]
         return self._apply(columns), self._apply(finals) if len(rows) else finals
 
 
@@ -176,10 +182,9 @@ class NormalizeReward(_Wrapper, _Statistics):
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Info]:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
-        done = terminated | truncated
-        active = self._active(done)
+        active = self._active(terminated, truncated)
         if not self.frozen:
-            self._scaler.update(rewards[None], done[None], active[None])
+            self._scaler.update(rewards[None], (terminated | truncated)[None], active[None])
         return observations, self._scaler.scale(rewards, self.clip), terminated, truncated, infos
 
 
@@ -197,24 +202,27 @@ class FrameStack(_ObservationWrapper):
                 f"{env.single_observation_space} has no fixed size, so it cannot be stacked."
             )
         self._set_spaces([batch_space(copy.deepcopy(leaf.space), size) for leaf in self._leaves])
-        self._stacks = [
+        # Rings, so that a step moves no old frame. `_orders[_newest]` runs from oldest to newest.
+        self._rings = [
             np.zeros((self.num_envs, size, *leaf.shape), leaf.dtype) for leaf in self._leaves
         ]
+        self._orders = [np.roll(np.arange(size), -1 - newest) for newest in range(size)]
+        self._newest = 0
 
     def _begin(self, columns: list[Any], rows: np.ndarray) -> list[Any]:
-        for stack, column in zip(self._stacks, columns, strict=True):
-            stack[rows] = column[rows, None]
-        return [stack.copy() for stack in self._stacks]
+        if np.count_nonzero(rows):
+            for ring, column in zip(self._rings, columns, strict=True):
+                ring[rows] = column[rows, None]
+        return [ring.take(self._orders[self._newest], 1) for ring in self._rings]
 
     def _advance(
         self, columns: list[Any], active: np.ndarray, rows: np.ndarray, finals: list[Any]
     ) -> tuple[list[Any], list[Any]]:
-        ended = []
-        for index, (column, final) in enumerate(zip(columns, finals, strict=True)):
-            stack = np.concatenate([self._stacks[index][:, 1:], column[:, None]], axis=1)
-            ended.append(stack[rows])
-            ended[-1][:, -1] = final
-            self._stacks[index] = stack
-        fresh = ~active
-        fresh[rows] = True
+        self._newest = newest = (self._newest + 1) % self.stack_size
+        for ring, column in zip(self._rings, columns):  # noqa: B905
+            ring[:, newest] = column
+        fresh, ended = ~active, []
+        for ring, final in zip(self._rings, finals):  # noqa: B905
+            ring[rows, newest], fresh[rows] = final, True
+            ended.append(ring[rows].take(self._orders[newest], 1))
         return self._begin(columns, fresh), ended

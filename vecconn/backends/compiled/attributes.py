@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vecconn.backends.compiled.live import live_envs
+from vecconn.backends.compiled.live import live_class
 from vecconn.backends.compiled.runner import Runner
 from vecconn.backends.compiled.streams import Streams
 from vecconn.compiler.control import TILE
@@ -66,9 +66,10 @@ class Attributes:
         if array is not None:
             rows = array if type(env_ids) is range else array[env_ids]
             return rows.tolist() if rows.ndim == 1 else list(rows.copy())
-        values = []
+        values, live, new = [], self._live, object.__new__
         for env_id in env_ids:
-            env = self._live(env_id)
+            env = new(live)
+            env._env_id = env_id
             value = getattr(env, name)
             if arguments and callable(value):
                 value = value(*arguments[0], **arguments[1])
@@ -125,4 +126,4 @@ class Attributes:
 
     @cached_property
     def _live(self) -> Any:
-        return live_envs(self)
+        return live_class(self)

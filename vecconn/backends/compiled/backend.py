@@ -66,7 +66,8 @@ class CompiledBackend(Backend):
         self.attributes = attributes = Attributes(
             plan, columns, runner, Streams(columns, self.everyone)
         )
-        vars(self).update(get_attr=attributes.get_attr, set_attr=attributes.set_attr)
+        self.get_attr = attributes.get_attr  # type: ignore[method-assign]
+        self.set_attr = attributes.set_attr  # type: ignore[method-assign]
         self._resets = Resets(attributes, self.buffers.seeds_used)
         self._first_id, self._flagged = first_id, columns["flagged"]
         for name, values in (per_env or {}).items():

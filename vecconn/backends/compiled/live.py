@@ -1,14 +1,13 @@
 """One env of a compiled batch as a Python object whose fields are its row of the columns."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 
-def live_envs(attributes: Any) -> Callable[[int], Any]:
-    """A function from an env's id to an instance of its class, on which methods run as Python.
+def live_class(attributes: Any) -> type:
+    """A subclass of the env's, on which methods run as Python. Give a bare instance `_env_id`.
 
     A generator is lent only if `np_random` is read. The caller takes it back from `_np_random`.
     """
@@ -38,9 +37,10 @@ def live_envs(attributes: Any) -> Callable[[int], Any]:
 
     members: dict[str, Any] = {name: field(name, each) for name, each in attributes.arrays.items()}
     members |= {name: shared(name) for name in attributes.plan.shared}
-    others = {name: value for name, value in vars(prototype).items() if name not in members}
-    others |= {"_np_random": None, "_np_random_seed": None}
+    members = {name: staticmethod(value) for name, value in vars(prototype).items()} | members
     members |= {
+        "_np_random": None,
+        "_np_random_seed": None,
         "np_random": base.np_random.getter(generator),
         "np_random_seed": property(seed),
         "__setattr__": object.__setattr__,
@@ -49,11 +49,4 @@ def live_envs(attributes: Any) -> Callable[[int], Any]:
     live: Any = type(base)(base.__name__, (base,), {"__module__": base.__module__})
     for name, member in members.items():  # Only now, or they would be taken for defaults.
         setattr(live, name, member)
-
-    def make(env_id: int) -> Any:
-        env = object.__new__(live)
-        env.__dict__ = others.copy()
-        env._env_id = env_id
-        return env
-
-    return make
+    return live

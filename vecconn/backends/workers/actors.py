@@ -54,8 +54,7 @@ class ActorWorker(Worker):
         self._placed = self.actor.ping.remote(), time.monotonic() + self._start_timeout
         self.submit("build", recipe, registered_specs())
 
-    def submit(self, method: str, *arguments: Any) -> None:
-        message = cloudpickle.dumps((method, arguments))
+    def send(self, message: bytes) -> None:
         if not self.lost:
             self.future, self.busy = self.actor.answer.remote(message), True
 

@@ -3,7 +3,10 @@
 import abc
 import bisect
 import itertools
+import sys
 import time
+import traceback
+import weakref
 from collections.abc import Sequence
 from multiprocessing import TimeoutError
 from typing import Any
@@ -21,8 +24,19 @@ from vecconn.environment.adapters.team import EnvIds
 
 # How long a full reset waits for a worker that is still busy with a call that was given up.
 _GRACE_SECONDS = 5.0
-# A worker, its own ids of some envs, and where those stand among all that were named.
-Part = tuple[Worker, EnvIds, Sequence[int]]
+# A worker, its own ids of some envs or None for all, and where those stand among the named.
+Part = tuple[Worker, EnvIds | None, Sequence[int]]
+_ALIVE: "weakref.WeakSet[Crew]" = weakref.WeakSet()
+
+
+def _release_last_error() -> None:
+    """A notebook keeps the variables of its last error, and so the workers of a cell run again."""
+    errors = [getattr(sys, "last_value", None)]
+    for error in filter(None, errors):
+        traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            frame.f_locals  # noqa: B018  Before Python 3.13 this is a copy, which a read refreshes.
+        errors += [error.__context__] * (error.__context__ not in errors)
 
 
 class Crew(Backend):
@@ -45,6 +59,9 @@ class Crew(Backend):
         self._bounds = [recipe.num_envs * index // count for index in range(count + 1)]
         self.workers: list[Any] = []
         self._unsettled = False
+        if any(not worker.lost for crew in _ALIVE for worker in crew.workers):
+            _release_last_error()
+        _ALIVE.add(self)
         try:
             for start, stop in itertools.pairwise(self._bounds):
                 self.workers.append(self.make_worker(range(start, stop)))
@@ -62,7 +79,7 @@ class Crew(Backend):
             self.close_timeout = 1.0
             self.close()
             raise
-        self._whole: list[Part] = [(w, range(len(w.share)), w.share) for w in self.workers]
+        self._whole: list[Part] = [(worker, None, worker.share) for worker in self.workers]
 
     @abc.abstractmethod
     def make_worker(self, share: range) -> Worker: ...
@@ -178,7 +195,7 @@ class Crew(Backend):
             self.restarts_left -= 1
             try:
                 self._rebuild([worker])
-                self._ask(worker, "reset", self.mode, range(len(worker.share)), None, None)
+                self._ask(worker, "reset", self.mode, None, None, None)
             except (WorkerError, TimeoutError):
                 worker.lose("was lost again while it was being rebuilt.")
                 continue

@@ -3,7 +3,6 @@
 import contextlib
 import pickle
 import warnings
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -73,6 +72,7 @@ class Host:
     def attach(self, columns: dict[str, np.ndarray] | None = None) -> None:
         assert self._recipe is not None
         self.backend = self._recipe.backend(columns)
+        self._all = range(self._recipe.num_envs)
         self._slab = None if columns is None else InfoSlab(columns)
         self._sends_columns = bool(result_columns(self.backend.buffers, columns is not None))
 
@@ -80,14 +80,14 @@ class Host:
         self.backend.play(columns, env_ids)
         return self.report(env_ids)
 
-    def reset(self, mode: int, env_ids: Sequence[int], seeds: Any, options: Any) -> Reply | None:
+    def reset(self, mode: int, env_ids: list[int] | None, seeds: Any, options: Any) -> Reply | None:
         self.backend.mode = mode
-        self.backend.reset(env_ids, seeds, options)
+        self.backend.reset(self._all if env_ids is None else env_ids, seeds, options)
         return self.report(None)
 
-    def invoke(self, method: str, *arguments: Any) -> Reply | None:
+    def invoke(self, method: str, env_ids: list[int] | None, *arguments: Any) -> Reply | None:
         """A method of the back end that moves no env."""
-        value = getattr(self.backend, method)(*arguments)
+        value = getattr(self.backend, method)(self._all if env_ids is None else env_ids, *arguments)
         return None if value is None else Reply(value)
 
     def run(self, function: Any, env_ids: range) -> Reply:

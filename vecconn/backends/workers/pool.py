@@ -12,7 +12,7 @@ import numpy as np
 from vecconn.backends.base import NO_IDS, Backend, OptionsByEnv
 from vecconn.backends.workers.crew import Crew
 from vecconn.backends.workers.failures import WorkerError, first_of
-from vecconn.backends.workers.worker import Worker
+from vecconn.backends.workers.worker import Worker, message_of
 from vecconn.core.definition import spread
 from vecconn.core.seeding import Seeds
 from vecconn.environment.adapters.team import Arguments, EnvIds
@@ -96,6 +96,11 @@ class Pool(Crew):
         self._begin()
         parts = self._split(env_ids)
         self._pending = kind, [worker for worker, _, _ in parts], parts
+        if by_env is None and parts is self._whole:
+            message = message_of("invoke", method, None, *common)
+            for worker in self.workers:
+                worker.send(message)
+            return
         for worker, ids, at in parts:
             own = () if by_env is None else (_take(by_env, at),)
             worker.submit("invoke", method, ids, *common, *own)
@@ -270,6 +275,4 @@ class Pool(Crew):
 
 
 def _take(values: Any, at: Any) -> Any:
-    if type(at) is range:
-        return values[at.start : at.stop]
     return values[at] if isinstance(values, np.ndarray) else [values[i] for i in at]

@@ -104,7 +104,9 @@ def main(channel: wire.Channel, connection: Any, recipe: Any) -> None:
     words, mailbox = channel.views()
     acquire, release = channel.request.acquire, channel.reply.release
     while not host.closing:
-        wire.spin(acquire) or acquire()
+        # Until the envs are built, the other workers have better use for the CPU.
+        if not (host.backend and wire.spin(acquire)):
+            acquire()
         ticket, command = words[wire.TICKET], words[wire.COMMAND]
         if ticket == words[wire.FINISHED]:
             continue

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from multiprocessing import TimeoutError
 from typing import Any
 
-import cloudpickle
 from gymnasium.vector.utils import clear_mpi_env_vars
 
 from vecconn.backends.workers import channel as wire
@@ -18,7 +17,7 @@ from vecconn.backends.workers.failures import WorkerError
 from vecconn.backends.workers.host import Reply, registered_specs
 from vecconn.backends.workers.recipes import Recipe
 from vecconn.backends.workers.sharing import SharedBlock, unname
-from vecconn.backends.workers.worker import Worker
+from vecconn.backends.workers.worker import Worker, message_of
 from vecconn.core.buffers import Buffers
 
 # How often a wait looks for dead workers.
@@ -50,7 +49,7 @@ class ProcessWorker(Worker):
 
     def start(self, recipe: Recipe) -> None:
         launcher, context = self._launcher, self._launcher.context
-        request = None if launcher.forks else cloudpickle.dumps(("build", (recipe, launcher.specs)))
+        request = None if launcher.forks else message_of("build", recipe, launcher.specs)
         bells = context.Semaphore(0), context.Semaphore(0)
         memory = context.RawArray("b", wire.BYTES)
         self.channel = channel = wire.Channel(memory, *bells, launcher.permits)
@@ -65,7 +64,7 @@ class ProcessWorker(Worker):
             process.start()
         self.process = process
         # Sent once all have been started: a full pipe would wait for this worker's imports.
-        self._unsent = request or pickle.dumps(("build_inherited", ()))
+        self._unsent = request or message_of("build_inherited")
         self._words[wire.REQUEST_SIZE] = wire.PIPED
         self.ring(wire.MESSAGE)
 
@@ -77,8 +76,7 @@ class ProcessWorker(Worker):
         words[wire.TICKET] += 1
         self._wake()
 
-    def submit(self, method: str, *arguments: Any) -> None:
-        message = cloudpickle.dumps((method, arguments))
+    def send(self, message: bytes) -> None:
         if not self.lost:
             self._transfer(self._send, message)
 
@@ -107,9 +105,8 @@ class ProcessWorker(Worker):
         if not self.lost and self._unsent:
             message, self._unsent = self._unsent, None
             self._transfer(self.connection.send_bytes, message)
-        if self.lost or not (
-            wire.spin(self._acquire) and words[wire.FINISHED] == words[wire.TICKET]
-        ):
+        rung = not self.lost and self._answered and wire.spin(self._acquire)
+        if not (rung and words[wire.FINISHED] == words[wire.TICKET]):
             self._block(deadline)
         if not self._answered:
             self._answered = True

@@ -4,11 +4,16 @@ import abc
 from collections import deque
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from vecconn.backends.workers.failures import WorkerError
 from vecconn.backends.workers.host import Reply
 from vecconn.backends.workers.recipes import Recipe
+
+
+def message_of(method: str, *arguments: Any) -> bytes:
+    return cloudpickle.dumps((method, arguments))
 
 
 class Worker(abc.ABC):
@@ -41,9 +46,13 @@ class Worker(abc.ABC):
     def start(self, recipe: Recipe) -> None:
         """Launch it, and submit the building of its envs."""
 
-    @abc.abstractmethod
     def submit(self, method: str, *arguments: Any) -> None:
         """Start a method of `Host`. A dead worker shows in `result`, not here."""
+        self.send(message_of(method, *arguments))
+
+    @abc.abstractmethod
+    def send(self, message: bytes) -> None:
+        """`submit`, for what `message_of` gave."""
 
     @abc.abstractmethod
     def result(self, deadline: float | None) -> Reply | None:

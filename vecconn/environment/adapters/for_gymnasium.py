@@ -14,7 +14,6 @@ from vecconn.environment.adapters.base import Adapter
 from vecconn.environment.adapters.team import Arguments, EnvIds, Team
 from vecconn.environment.slot import bad_results
 
-_GETS, _SETS = gymnasium.Wrapper.get_wrapper_attr, gymnasium.Wrapper.set_wrapper_attr
 # Up to this many observations, a write for each beats stacking them.
 _FEW = 3
 
@@ -27,6 +26,20 @@ class GymnasiumAdapter(Adapter):
         super().__init__(env, {SINGLE_AGENT: definition})
 
 
+def _standard_layers(env: Any) -> tuple[set[type], set[type]]:
+    """The classes that look attributes up as Gymnasium does: of wrappers, and of all layers."""
+
+    def inherits(layer: Any, base: type) -> bool:
+        names = "get_wrapper_attr", "set_wrapper_attr"
+        return all(getattr(type(layer), name, None) is getattr(base, name) for name in names)
+
+    wrappers = set()
+    while inherits(env, gymnasium.Wrapper):
+        wrappers.add(type(env))
+        env = env.env
+    return wrappers, wrappers | ({type(env)} if inherits(env, gymnasium.Env) else set())
+
+
 class GymnasiumTeam(Team):
     """With cheap envs even a visit to each adapter shows, so these loops reach past them."""
 
@@ -35,6 +48,7 @@ class GymnasiumTeam(Team):
         self._envs = [adapter.env for adapter in adapters]
         self._leaves = buffers.definition.group.observation_leaves
         self._observations: list[Any] = [None] * len(adapters)
+        self._wrappers, self._standard = _standard_layers(self._envs[0])
         # The type of an observation that its row gives back faithfully, if there is one.
         only = self._leaves[0]
         plain = not only.path and only.dtype is not OBJECT
@@ -84,7 +98,7 @@ class GymnasiumTeam(Team):
                     result = envs[env].reset(seed=seed, options=given)
                 try:
                     observations[env], info = result
-                    infos[env] = {**info}
+                    infos[env] = NO_INFO if info == NO_INFO else {**info}
                 except (TypeError, ValueError):
                     raise ValueError(
                         f"The reset of {self._name(env)} returned {result!r}. "
@@ -126,14 +140,15 @@ class GymnasiumTeam(Team):
                 buffers.final_objects[env] = duplicate(observation)
 
     def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[Any]:
-        values = []
+        values, wrappers, standard = [], self._wrappers, self._standard
         try:
             for env in env_ids:
                 # Skip the wrappers that would only pass the question on, at a call each.
                 layer = self._envs[env]
-                while type(layer).get_wrapper_attr is _GETS and not hasattr(layer, name):
+                while type(layer) in wrappers and not hasattr(layer, name):
                     layer = layer.env
-                value = layer.get_wrapper_attr(name)
+                plain = type(layer) in standard
+                value = getattr(layer, name) if plain else layer.get_wrapper_attr(name)
                 if arguments and callable(value):
                     value = value(*arguments[0], **arguments[1])
                 values.append(value)
@@ -147,7 +162,7 @@ class GymnasiumTeam(Team):
         try:
             for env in env_ids:
                 layer = self._envs[env]
-                while type(layer).set_wrapper_attr is _SETS and not hasattr(layer, name):
+                while type(layer) in self._wrappers and not hasattr(layer, name):
                     layer = layer.env
                 if not layer.set_wrapper_attr(name, values[index], force=False):
                     self._envs[env].set_wrapper_attr(name, values[index])
