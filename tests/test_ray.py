@@ -23,9 +23,9 @@ def cluster():
             "health_check_failure_threshold": 3,
             "health_check_initial_delay_ms": 0,
         }
-        cluster = Cluster(
-            True, head_node_args=NODE | {"include_dashboard": False, "_system_config": quick}
-        )
+        head = NODE | {"include_dashboard": False, "_system_config": quick}
+        # From Python 3.13 a fork drops the exit hooks, and freeing Ray's there would crash it.
+        cluster = Cluster(True, head_node_args=head, shutdown_at_exit=False)
         try:
             cluster.second = cluster.add_node(**NODE)
             ray.init(cluster.address, logging_level="error")
@@ -127,3 +127,16 @@ def test_a_ray_that_we_start_ends_with_the_last_close(python):
         print(ray.is_initialized())
     """)
     assert done.stdout.splitlines() == ["127.0.0.1", "(2, 4)", "False"]
+
+
+def test_processes_start_beside_and_after_a_ray_of_ours(python):
+    script = """
+        import vecconn
+        if __name__ == "__main__":
+            actors = vecconn.make_vec("CartPole-v1", 1, "ray", num_workers=1)
+            for _ in range(2):
+                with vecconn.make_vec("CartPole-v1", 2, "async") as envs:
+                    print(envs.reset()[0].shape)
+                actors.close()
+    """
+    assert python(script).stdout.count("(2, 4)") == 2
