@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 
 BYTE = ir.IntType(8)
 POINTER = BYTE.as_pointer()
-WORD, WIDE = ir.IntType(64), ir.IntType(128)
+WORD = ir.IntType(64)
 Number = (types.Integer, types.Float, types.Boolean)
 
 # Inlined into the caller, so Python wrappers would be compiled for nothing.
@@ -84,15 +84,6 @@ def offset(builder: Any, pointer: Any, size: Any) -> Any:
     """`pointer` moved on by `size` bytes. Unlike integer arithmetic, this keeps alias facts."""
     moved = builder.gep(builder.bitcast(pointer, POINTER), [size], inbounds=True)
     return builder.bitcast(moved, pointer.type)
-
-
-@intrinsic
-def high_product(typing: Any, left: Any, right: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        product = builder.mul(*(builder.zext(value, WIDE) for value in values))
-        return builder.trunc(builder.lshr(product, WIDE(64)), WORD)
-
-    return types.uint64(types.uint64, types.uint64), emit
 
 
 def llvm_function(builder: Any, name: str, result: Any, *values: Any) -> Any:

@@ -24,14 +24,13 @@ from numba.np.random.generator_core import next_double, next_uint32, next_uint64
 
 from vecconn.compiler.emit import (
     INLINED,
-    WIDE,
     WORD,
     Number,
-    high_product,
     inlined,
     llvm_function,
     refusal,
 )
+from vecconn.compiler.seeding import high_product
 from vecconn.core.seeding import HAS_SPARE, MULTIPLIER
 
 
@@ -42,6 +41,7 @@ class StreamType(types.NumPyRandomGeneratorType):
 
 STREAM = StreamType()
 register_model(StreamType)(models.OpaqueModel)
+_WIDE = ir.IntType(128)
 
 
 @overload_attribute(StreamType, "bit_generator", jit_options=INLINED, strict=False)
@@ -57,11 +57,11 @@ def _advance(builder: Any, stream: Any, wanted: Any = cgutils.true_bit) -> Any:
     """The next 64 bits. The stream moves on only if they are `wanted`."""
     words = [builder.load(_word(builder, stream, index)) for index in range(4)]
     state, increment = (
-        builder.or_(builder.zext(low, WIDE), builder.shl(builder.zext(high, WIDE), WIDE(64)))
+        builder.or_(builder.zext(low, _WIDE), builder.shl(builder.zext(high, _WIDE), _WIDE(64)))
         for low, high in (words[:2], words[2:])
     )
-    state = builder.add(builder.mul(state, WIDE(MULTIPLIER)), increment)
-    low, high = builder.trunc(state, WORD), builder.trunc(builder.lshr(state, WIDE(64)), WORD)
+    state = builder.add(builder.mul(state, _WIDE(MULTIPLIER)), increment)
+    low, high = builder.trunc(state, WORD), builder.trunc(builder.lshr(state, _WIDE(64)), WORD)
     for index, word in enumerate((low, high)):
         builder.store(_blend(builder, wanted, word, words[index]), _word(builder, stream, index))
     mixed = builder.xor(low, high)

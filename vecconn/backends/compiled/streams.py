@@ -28,15 +28,19 @@ class Streams:
         """An env whose seed is None keeps its stream."""
         if type(seeds) is range and seeds.stop < _ELSEWHERE:
             self._seeds[...] = np.arange(seeds.start, seeds.stop, dtype=np.uint64)
-        else:
-            given = zip(env_ids.tolist(), seeds, strict=True)
-            pairs = [(env, seed) for env, seed in given if seed is not None]
-            small = {env: seed for env, seed in pairs if seed < _ELSEWHERE}
-            for env, seed in pairs if len(small) < len(pairs) else ():
+            start_streams(self._seeds, self._words.ravel())
+            return
+        small = {}
+        for env, seed in zip(env_ids.tolist(), seeds, strict=True):
+            if seed is not None and seed < _ELSEWHERE:
+                small[env] = seed
+            elif seed is not None:
                 self.assign(env, np.random.default_rng(seed), seed)
-            env_ids = np.fromiter(small, np.int64, len(small))
-            self._seeds[env_ids] = np.fromiter(small.values(), np.uint64, len(small))
-        start_streams(env_ids, self._seeds, self._words)
+        rows = np.fromiter(small, np.int64, len(small))
+        self._seeds[rows] = given = np.fromiter(small.values(), np.uint64, len(small))
+        words = self._words[rows]
+        start_streams(given, words.ravel())
+        self._words[rows] = words
 
     def assign(self, env: int, generator: np.random.Generator, seed: int | None) -> None:
         """Go on from a generator. With no `seed`, the env's stays."""
