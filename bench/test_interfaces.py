@@ -1,6 +1,5 @@
 """Every interface beside the Gymnasium or SB3 path that it replaces, from tiny to large batches."""
 
-import copy
 import itertools
 import subprocess
 import sys
@@ -149,8 +148,10 @@ def test_wrapper(duel, keep, env, size, wrapper):
     duel(f"{wrapper}, {env}", *map(stepper, pair))
 
 
-@cases("Idle", "IdleImage", "IdleDict", sizes=[1, 10, 1000])
+@cases("Idle", "IdleImage", "IdleDict")
 def test_frame_stack(duel, keep, env, size):
+    if size == 100_000 and env != "Idle":
+        pytest.skip("Gymnasium's takes minutes to build")
     make = factory_of(env)
     ours = vecconn.wrappers.FrameStack(vecconn.SyncVectorEnv([make] * size), 4)
     stacked = [lambda: gymnasium.wrappers.FrameStackObservation(make(), 4)] * size
@@ -158,8 +159,10 @@ def test_frame_stack(duel, keep, env, size):
     duel(f"FrameStack, {env}", stepper(keep(ours)), stepper(keep(theirs)))
 
 
-@cases("CartPole-v1", "IdleImage", "IdleDict", "IdleInfos", "IdleEnding", sizes=[1, 10, 1000])
+@cases("CartPole-v1", "IdleImage", "IdleDict", "IdleInfos", "IdleEnding")
 def test_sb3(duel, keep, env, size):
+    if size == 100_000 and env not in ("CartPole-v1", "IdleInfos"):
+        pytest.skip("two envs are enough at this size")
     common = pytest.importorskip("stable_baselines3.common.env_util")
     ours = vecconn.to_sb3(vecconn.make_connector(env if "-" in env else factory_of(env), size))
     pair = keep(ours), keep(common.make_vec_env(factory_of(env), size))
@@ -181,15 +184,26 @@ def test_one_env(duel, keep, env, size):
     duel(f"gymnasium.make, {env}", *map(player, pair))
 
 
-@cases("CartPole-v1", sizes=[1, 10, 1000])
-def test_snapshot_and_restore(duel, keep, env, size):
-    """Gymnasium's way is a deep copy."""
-    ours, theirs = (keep(each.make_vec(env, size, mode)) for each, mode in SNAPSHOT_PAIR)
-    ours.reset(), theirs.reset()
-    duel("snapshot", lambda: ours.restore(ours.snapshot()), lambda: copy.deepcopy(theirs))
+@pytest.mark.cases([("CartPole-v1", size) for size in SIZES], ["vecconn in memory", "vecconn file"])
+def test_snapshot_and_restore(race, env, size, contender, tmp_path):
+    connector = race.keep(vecconn.make_connector(env, size))
+    connector.reset()
+
+    def through_a_file():
+        connector.snapshot().save(tmp_path / "batch")
+        connector.restore(vecconn.Snapshot.load(tmp_path / "batch"))
+
+    race.call(
+        through_a_file if "file" in contender else lambda: connector.restore(connector.snapshot())
+    )
 
 
-SNAPSHOT_PAIR = (vecconn, None), (gymnasium, "sync")
+@pytest.mark.cases([("a new process", 1)], ["vecconn list", "vecconn check CartPole-v1"])
+def test_command_line(race, env, size, contender):
+    command = [sys.executable, "-m", *contender.split()]
+    race.call(partial(subprocess.run, command, check=True, capture_output=True), rounds=5)
+
+
 PROGRAMS = {
     "import": "",
     "import and Sync step": "{0}.make_vec('Acrobot-v1', 8, 'sync')",

@@ -1,6 +1,7 @@
 """vecconn against Gymnasium's own `SyncVectorEnv`."""
 
 import copy
+import pickle
 from functools import partial
 
 import gymnasium
@@ -11,7 +12,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import vector as wrappers
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import MODES, Counter, GymCounter, Scripted, zeros
+from toys import MODES, Counter, GymCounter, Relay, Scripted, zeros
 
 import vecconn
 from vecconn.core.infos import batch_infos, split_infos
@@ -278,6 +279,31 @@ def test_a_vector_envs_spec_makes_it_again():
         2.0,
         "SameStep",
     )
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda envs: pickle.loads(pickle.dumps(envs))])
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(Random, spaces.Dict(a=LEAVES[0], b=LEAVES[6]), spaces.Tuple(LEAVES[:2]), False),
+        partial(gymnasium.make, "CartPole-v1"),
+        Counter,
+        Relay,
+    ],
+)
+def test_a_copy_of_a_sync_env_goes_on_by_itself(make, clone):
+    envs = vecconn.SyncVectorEnv([make] * 9, autoreset_mode="SameStep")
+    envs.reset(seed=0)
+    actions = [envs.action_space.sample() for _ in range(30)]
+    envs.step(actions[0])
+    other = clone(envs)
+    assert_same(*([each.step(batch) for batch in actions] for each in (other, envs)))
+
+
+@pytest.mark.parametrize("mode", ["compiled", "async"])
+def test_other_batches_refuse_to_be_copied(mode, closing):
+    with pytest.raises(vecconn.UnsupportedError, match="snapshot"):
+        copy.deepcopy(closing(vecconn.make_vec("CartPole-v1", 2, mode)).connector)
 
 
 class Hiding(gymnasium.Wrapper):

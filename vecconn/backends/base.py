@@ -193,5 +193,8 @@ class Backend(abc.ABC):
     def restore(self, snapshot: Any) -> None:
         self.snapshot()
 
+    def __getstate__(self) -> Any:
+        raise self._refuse("copies or pickles. Use 'sync', or a compiled batch's `snapshot`")
+
     def _refuse(self, what: str) -> UnsupportedError:
         return UnsupportedError(f"The {self.name!r} back end does not offer {what}.")

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from vecconn.core import episodes, memory
 from vecconn.core.buffers import NO_INFO, Buffers, layout_of
 from vecconn.core.definition import Agents, TrainingDefinition
 from vecconn.core.seeding import Seeds
-from vecconn.core.spaces import assembler, children
+from vecconn.core.spaces import assembler
 from vecconn.core.table import EpisodeTable
 from vecconn.environment.adapters import Adapter, adapt, environment_types, team_of
 from vecconn.environment.adapters.team import EnvIds
@@ -171,6 +172,9 @@ class SerialBackend(Backend):
     def is_wrapped(self, env_ids: EnvIds, wrapper: type) -> list[bool]:
         return self._team.each("is_wrapped", env_ids, repeat(wrapper))
 
+    def __getstate__(self) -> Any:
+        return vars(self)
+
     def close(self) -> None:
         # One env that fails to close does not keep the others open.
         with contextlib.ExitStack() as closing:
@@ -189,29 +193,27 @@ def _common_time_limit(adapters: Sequence[Adapter]) -> int | None:
 
 def _splitter(definition: TrainingDefinition, native: bool) -> Callable[[list[Any]], Any]:
     """A function from action columns to one action per env."""
+    if definition.flat_actions and not definition.multi_agent:
+        return partial(_entries, native, 0)
+    nests = [assembler(group.action_space) for group in definition.groups.values()]
+    return partial(_split_nested, definition, native, nests)
 
-    def entries(column: Any) -> Any:
-        if not isinstance(column, np.ndarray):
-            return column
-        if column.ndim > 1:
-            return column.copy()  # Rows are views, which an env may keep.
-        return column.tolist() if native else column
 
-    groups = [
-        (group, assembler(group.action_space) if children(group.action_space) is not None else None)
-        for group in definition.groups.values()
-    ]
-    if not definition.multi_agent and groups[0][1] is None:
-        return lambda columns: entries(columns[0])
+def _entries(native: bool, index: int, columns: list[Any]) -> Any:
+    column = columns[index]
+    if not isinstance(column, np.ndarray):
+        return column
+    if column.ndim > 1:
+        return column.copy()  # Rows are views, which an env may keep.
+    return column.tolist() if native else column
 
-    def split(columns: list[Any]) -> Any:
-        remaining = iter(columns)
-        by_position: list[Any] = [None] * definition.num_agents
-        for group, nest in groups:
-            parts = [entries(next(remaining)) for _ in group.action_leaves]
-            rows = [nest(iter(row)) for row in zip(*parts, strict=True)] if nest else parts[0]
-            for place, position in enumerate(group.positions):
-                by_position[position] = rows[place :: len(group.positions)]
-        return list(zip(*by_position, strict=True)) if definition.multi_agent else by_position[0]
 
-    return split
+def _split_nested(definition: TrainingDefinition, native: bool, nests: Any, columns: Any) -> Any:
+    indices = iter(range(len(columns)))
+    by_position: list[Any] = [None] * definition.num_agents
+    for group, nest in zip(definition.groups.values(), nests, strict=True):
+        parts = [_entries(native, next(indices), columns) for _ in group.action_leaves]
+        rows = parts[0] if nest is next else [nest(iter(row)) for row in zip(*parts, strict=True)]
+        for place, position in enumerate(group.positions):
+            by_position[position] = rows[place :: len(group.positions)]
+    return list(zip(*by_position, strict=True)) if definition.multi_agent else by_position[0]

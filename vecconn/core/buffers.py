@@ -48,8 +48,11 @@ class Frame:
         self.addresses = 0
         self.table: Any = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"state": None}
 
-class Buffers:
+
+class Buffers(memory.HoldsMemoryviews):
     """The columns of a batch, or of one worker's share of it.
 
     Attributes:
@@ -82,9 +85,9 @@ class Buffers:
         for name in COLUMNS:
             setattr(self, name, self.columns[name])
         # For writes of one row, which these take in a third of the time.
-        self.results: list[Any] = [
-            each.data for each in (self.rewards, self.terminated, self.truncated)
-        ]
+        self.reward_view: Any = self.rewards.data
+        self.terminated_view: Any = self.terminated.data
+        self.truncated_view: Any = self.truncated.data
         if not definition.multi_agent:
             self.completed = self.done
         self._transition = [self.rewards, self.terminated, self.truncated, self.done, self.active]

@@ -13,6 +13,24 @@ _LINE = 64
 _WORTH_CHECKING = 2**26
 
 
+class HoldsMemoryviews:
+    """Lets an object be copied or pickled: its memoryviews then look at the arrays' copies."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: _ViewOf(value.obj) if type(value) is memoryview else value
+            for name, value in vars(self).items()
+        }
+
+
+class _ViewOf:
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __reduce__(self) -> Any:
+        return memoryview, (self._array,)
+
+
 def _extent(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
     # An odd number of cache lines keeps equally long columns out of each other's cache sets.
     return (-(-math.prod(shape) * dtype.itemsize // _LINE) | 1) * _LINE

@@ -1,6 +1,7 @@
 """Spaces as flat lists of leaves, and checked writes into a leaf's column."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ class Leaf(NamedTuple):
     space: spaces.Space[Any]
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+
+    def __reduce__(self) -> Any:
+        return _leaf, (self.space, self.path)  # A copied dtype would no longer be `OBJECT` itself.
 
     def label(self, root: str) -> str:
         """How a user would index this leaf, as in `observation['grid']`."""
@@ -52,9 +56,14 @@ def leaves_of(space: spaces.Space[Any], path: Path = ()) -> list[Leaf]:
     parts = children(space)
     if parts is not None:
         return [leaf for key, part in parts.items() for leaf in leaves_of(part, (*path, key))]
+    return [_leaf(space, path)]
+
+
+def _leaf(space: spaces.Space[Any], path: Path) -> Leaf:
     if isinstance(space, ARRAY_SPACES):
-        return [Leaf(path, space, space.shape or (), np.dtype(space.dtype))]
-    return [Leaf(path, space, (), OBJECT)]
+        dtype = np.dtype(np.dtype(space.dtype).str)  # NumPy's own instance, for quick `is` tests.
+        return Leaf(path, space, space.shape or (), dtype)
+    return Leaf(path, space, (), OBJECT)
 
 
 def assembler(space: spaces.Space[Any]) -> Callable[[Iterator[Any]], Any]:
@@ -63,9 +72,15 @@ def assembler(space: spaces.Space[Any]) -> Callable[[Iterator[Any]], Any]:
     if parts is None:
         return next
     builders = [(key, assembler(part)) for key, part in parts.items()]
-    if isinstance(space, spaces.Dict):
-        return lambda values: {key: build(values) for key, build in builders}
-    return lambda values: tuple([build(values) for _, build in builders])
+    return partial(_as_dict if isinstance(space, spaces.Dict) else _as_tuple, builders)
+
+
+def _as_dict(builders: list[Any], values: Iterator[Any]) -> dict[Any, Any]:
+    return {key: build(values) for key, build in builders}
+
+
+def _as_tuple(builders: list[Any], values: Iterator[Any]) -> tuple[Any, ...]:
+    return tuple([build(values) for _, build in builders])
 
 
 def assemble(space: spaces.Space[Any], values: Iterable[Any]) -> Any:

@@ -7,12 +7,13 @@ import numpy as np
 
 from vecconn.core import episodes
 from vecconn.core.buffers import COLUMNS, Buffers, Frame
+from vecconn.core.memory import HoldsMemoryviews
 
 # Up to this many rows, Python scalars beat the fixed cost of NumPy's calls.
 _FEW_TO_SETTLE, _FEW = 6, 2
 
 
-class _Table:
+class _Table(HoldsMemoryviews):
     """The `table` of `episodes`. On arrays, a `row` may be many rows of single-agent envs."""
 
     def __init__(self, buffers: Buffers, columns: dict[str, Any], time_limit: Any) -> None:

@@ -12,7 +12,7 @@ class Slot:
 
     __slots__ = (
         *("reward", "terminated", "truncated", "info", "present", "row", "owner"),
-        *("_buffers", "_group", "_group_row", "_leaves", "_space", "_results"),
+        *("_buffers", "_group", "_group_row", "_leaves", "_space"),
     )
 
     def __init__(self, buffers: Buffers, row: int, owner: str) -> None:
@@ -21,7 +21,6 @@ class Slot:
         group = list(buffers.definition.groups.values())[self._group]
         self._space = group.observation_space
         self._leaves = {leaf.path: (i, leaf) for i, leaf in enumerate(group.observation_leaves)}
-        self._results = buffers.results
         self.present = True
         self.clear()
 
@@ -33,14 +32,14 @@ class Slot:
 
     def flush(self) -> None:
         """Move the reward, flags and info into the batch."""
-        row, (rewards, terminated, truncated) = self.row, self._results
+        row, buffers = self.row, self._buffers
         try:
-            rewards[row] = self.reward
-            terminated[row] = self.terminated
-            truncated[row] = self.truncated
+            buffers.reward_view[row] = self.reward
+            buffers.terminated_view[row] = self.terminated
+            buffers.truncated_view[row] = self.truncated
         except (TypeError, ValueError):
             raise bad_results(self.owner, self.reward, self.terminated, self.truncated) from None
-        self._buffers.infos[row] = self.info
+        buffers.infos[row] = self.info
 
     @property
     def observation(self) -> Any:

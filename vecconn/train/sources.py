@@ -8,7 +8,8 @@ from gymnasium.vector import VectorEnv
 
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.seeding import spawn_seeds
-from vecconn.factory.make import make_connector, runs_compiled, schola_addresses
+from vecconn.factory.make import make_connector, runs_compiled
+from vecconn.factory.request import schola_addresses
 from vecconn.vector.base import ConnectorVectorEnv
 
 _OURS = ("vectorization_mode", "num_workers")

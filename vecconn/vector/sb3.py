@@ -33,8 +33,6 @@ class ConnectorVecEnv(VecEnv):
         connector.autoreset_mode = AutoresetMode.SAME_STEP
         super().__init__(self._definition.num_rows, group.observation_space, group.action_space)
         self._start = time.time()
-        names = "done", "terminated", "truncated", "episode_returns", "episode_lengths"
-        self._by_row: list[Any] = [self._backend.buffers.columns[name].data for name in names]
         # An env with its own Monitor may end episodes that are not to count, as on losing a life.
         self._monitored = self._is_wrapped(Monitor, None)
 
@@ -74,15 +72,18 @@ class ConnectorVecEnv(VecEnv):
 
     def _end_episodes(self, rows: np.ndarray, latest: Any, infos: list[Any]) -> None:
         final_infos = self._backend.row_final_infos()
-        done, terminated, truncated, returns, lengths = self._by_row
+        buffers = self._backend.buffers
+        terminated, truncated = buffers.terminated_view, buffers.truncated_view
         seconds = round(time.time() - self._start, 6)
         for row, final in zip(rows.tolist(), final_observations(self._backend, rows), strict=True):
             self.reset_infos[row] = dict(latest[row])
             infos[row] = info = dict(final_infos.get(row, ()))
             if not self._monitored[row] and "episode" not in info:
-                info["episode"] = {"r": round(returns[row], 6), "l": lengths[row], "t": seconds}
+                total, length = buffers.episode_returns.item(row), buffers.episode_lengths.item(row)
+                info["episode"] = {"r": round(total, 6), "l": length, "t": seconds}
             info["TimeLimit.truncated"] = truncated[row] and not terminated[row]
-            info["terminal_observation"] = final if done[row] else map_tree(np.zeros_like, final)
+            ended = terminated[row] or truncated[row]
+            info["terminal_observation"] = final if ended else map_tree(np.zeros_like, final)
 
     def _cut_restarted(self, dones: np.ndarray, infos: list[Any]) -> None:
         """SB3 cannot drop a transition, so a lost episode is cut off where it last stood."""

@@ -56,7 +56,9 @@ class GymnasiumTeam(Team):
 
     def step(self, env_ids: EnvIds, actions: Iterable[Any]) -> None:
         envs, playing, observations = self._envs, self._playing, self._observations
-        infos, (rewards, terminated, truncated) = self.buffers.infos, self.buffers.results
+        buffers = self.buffers
+        infos, rewards = buffers.infos, buffers.reward_view
+        terminated, truncated = buffers.terminated_view, buffers.truncated_view
         try:
             for env, action in zip(env_ids, actions):  # noqa: B905
                 if not playing[env]:

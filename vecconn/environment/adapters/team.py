@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from vecconn.core.buffers import Buffers
+from vecconn.core.memory import HoldsMemoryviews
 from vecconn.environment.adapters.base import SlotAdapter
 
 EnvIds = Sequence[int]
@@ -11,7 +12,7 @@ EnvIds = Sequence[int]
 Arguments = tuple[Sequence[Any], Mapping[str, Any]] | None
 
 
-class Team:
+class Team(HoldsMemoryviews):
     """Visits each env's `SlotAdapter` in turn.
 
     Attributes:

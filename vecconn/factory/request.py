@@ -1,0 +1,158 @@
+"""The arguments of `make_vec`, checked, and the back end that they ask for."""
+
+import copy
+import multiprocessing
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from vecconn.backends.base import Backend
+from vecconn.backends.foreign import VectorEnvBackend
+from vecconn.backends.serial import SerialBackend, build_adapters
+from vecconn.backends.workers.recipes import CompiledRecipe, PythonRecipe
+from vecconn.core import memory
+from vecconn.core.arguments import check_time_limit, positive_integer, worker_count
+from vecconn.factory.target import Target, Wrappers, find
+
+MODES = ("sync", "async", "compiled", "ray", "vector_entry_point")
+SCHOLA = "schola://"
+# The least that a Python env takes. It lets an absurd count be refused before any list is built.
+_BYTES_PER_ENV = 1024
+
+
+class Request:
+    """The arguments of `make_vec`, checked, with the mode decided."""
+
+    def __init__(
+        self,
+        id: Any,
+        num_envs: int,
+        mode: Any,
+        settings: dict[str, Any] | None,
+        wrappers: Wrappers | None,
+        keywords: dict[str, Any],
+        ours: dict[str, Any],
+    ) -> None:
+        self.addresses = schola_addresses(id)
+        source = None if self.addresses else find(id)
+        if isinstance(source, EnvSpec):
+            # The spec of a vector env records how it was made.
+            source = copy.deepcopy(source)
+            num_envs = source.kwargs.pop("num_envs", num_envs)
+            mode = source.kwargs.pop("vectorization_mode", mode)
+            settings = source.kwargs.pop("vector_kwargs", settings)
+            wrappers = source.kwargs.pop("wrappers", wrappers)
+            keywords, source.kwargs = source.kwargs | keywords, {}
+        self.keywords = dict(keywords)
+        self.settings = dict(settings or {}) | {k: v for k, v in ours.items() if v is not None}
+        limit = check_time_limit(keywords.pop("max_episode_steps", None))
+        num_envs = positive_integer("num_envs", num_envs)
+        self.target = Target(source, keywords, wrappers or (), num_envs, limit)
+        self.mode = getattr(mode, "value", mode)
+        if self.addresses:
+            if self.mode or wrappers or self.keywords:
+                raise ValueError(
+                    "A Schola server makes its own envs: leave out mode, wrappers and keywords."
+                )
+            self.mode = "schola"
+        elif self.mode is None:
+            self.mode = self._default_mode()
+        elif self.mode == "cuda":
+            raise ValueError("vecconn has no CUDA back end. Use vectorization_mode='compiled'.")
+        elif self.mode not in MODES:
+            raise ValueError(f"Invalid vectorization mode: {mode!r}, valid modes: {list(MODES)}")
+        if self.mode == "sync" and "num_workers" in self.settings:
+            raise ValueError("'sync' runs in this process. Use 'async' with `num_workers`.")
+
+    def _default_mode(self) -> str:
+        target, names = self.target, self.settings.keys()
+        general = {"autoreset_mode", "copy", "observation_mode"}
+        if target.obstacle() is None and names <= general | {"num_workers"}:
+            return "compiled"
+        if names - general:
+            return "async"
+        # Gymnasium's own batch of a twin's original has other random streams, so it is no stand-in.
+        native = target.spec and target.spec.vector_entry_point and not target.compiled_class
+        if native and (target.spec.entry_point is None or not (names or target.wrappers)):  # type: ignore[union-attr]
+            return "vector_entry_point"
+        return "sync"
+
+    def factories(self) -> tuple[list[Any], int | None]:
+        memory.require_memory(self.target.num_envs * _BYTES_PER_ENV)
+        context = self.settings.get("context")
+        if (
+            self.mode == "async"
+            and multiprocessing.get_context(context).get_start_method() == "fork"
+        ):
+            self.target.import_env()  # Once, and not in each worker.
+        return self.target.factories()
+
+    def foreign(self) -> VectorEnv[Any, Any, Any]:
+        target = self.target
+        if target.spec is None:
+            raise ValueError("'vector_entry_point' needs an id or an EnvSpec.")
+        keywords = self.keywords | self.settings
+        return gymnasium.make_vec(
+            target.spec, target.num_envs, self.mode, None, target.wrappers, **keywords
+        )
+
+    def backend(self, autoreset_mode: AutoresetMode) -> Backend:
+        """Heavy back ends are imported here, so that nobody else pays for them."""
+        target, settings = self.target, self.settings
+        if self.mode == "schola":
+            from vecconn.schola.client import ScholaBackend
+
+            return ScholaBackend(self.addresses, target.num_envs, autoreset_mode, **settings)
+        if self.mode == "vector_entry_point":
+            return VectorEnvBackend(self.foreign())
+        if self.mode == "compiled":
+            from vecconn.backends.compiled.backend import CompiledBackend
+
+            if reason := target.obstacle():
+                raise ValueError(
+                    f"{getattr(target.spec, 'id', target.source)} cannot run compiled: {reason}."
+                )
+            workers = settings.pop("num_workers", None)
+            _refuse_settings(settings, self.mode)
+            make, varying = target.prototype()
+            threads = None if workers is None else worker_count(workers)
+            return CompiledBackend(make(), target.num_envs, target.time_limit, threads, varying)
+        if self.mode == "sync":
+            _refuse_settings(settings, self.mode)
+            factories, limit = self.factories()
+            return SerialBackend(build_adapters(factories), limit)
+        if self.mode == "async":
+            from vecconn.backends.workers.processes import ProcessPool
+
+            return ProcessPool(PythonRecipe(*self.factories()), **settings)
+        from vecconn.backends.workers.actors import ActorPool
+
+        if target.obstacle():
+            return ActorPool(PythonRecipe(*self.factories()), **settings)
+        return ActorPool(
+            CompiledRecipe(*target.prototype(), target.num_envs, target.time_limit), **settings
+        )
+
+    def spec(self) -> EnvSpec | None:
+        """As Gymnasium records it, so that `make_vec(envs.spec)` makes the same again."""
+        spec, target = copy.copy(self.target.spec), self.target
+        if spec is not None:
+            spec.kwargs = self.keywords | {"vectorization_mode": self.mode}
+            recorded = {"vector_kwargs": self.settings, "wrappers": target.wrappers}
+            spec.kwargs |= {"num_envs": target.num_envs} if target.num_envs != 1 else {}
+            spec.kwargs |= {name: copy.copy(value) for name, value in recorded.items() if value}
+        return spec
+
+
+def schola_addresses(id: Any) -> list[str]:
+    parts = id.split(",") if isinstance(id, str) else id
+    if isinstance(parts, list | tuple) and parts and str(parts[0]).startswith(SCHOLA):
+        return [part.strip().removeprefix(SCHOLA) for part in parts]
+    return []
+
+
+def _refuse_settings(settings: dict[str, Any], mode: str) -> None:
+    if settings:
+        raise TypeError(f"vectorization_mode={mode!r} does not take {', '.join(settings)}.")
