@@ -1,7 +1,6 @@
 """The arguments of `make_vec`, checked, and the back end that they ask for."""
 
 import copy
-import multiprocessing
 from typing import Any
 
 import gymnasium
@@ -81,12 +80,6 @@ class Request:
 
     def factories(self) -> tuple[list[Any], int | None]:
         memory.require_memory(self.target.num_envs * _BYTES_PER_ENV)
-        context = self.settings.get("context")
-        if (
-            self.mode == "async"
-            and multiprocessing.get_context(context).get_start_method() == "fork"
-        ):
-            self.target.import_env()  # Once, and not in each worker.
         return self.target.factories()
 
     def foreign(self) -> VectorEnv[Any, Any, Any]:

@@ -133,10 +133,6 @@ class Target:
         keywords.pop("disable_env_checker", None)
         return partial(cls, **keywords), varying
 
-    def import_env(self) -> None:
-        if self.spec is not None and isinstance(self.spec.entry_point, str):
-            registration.load_env_creator(self.spec.entry_point)
-
     def factories(self) -> tuple[list[Callable[[], Any]], int | None]:
         """A factory for each Python env, and the time limit that the engine must apply."""
         if self.spec is not None and not self.native:

@@ -128,7 +128,9 @@ class Codec:
                     raise ValueError(f"An env's {leaf.label(self._what)} {error}.") from None
             records = Records(env_ids, columns)
         ids, size = records.env_ids, len(self.everyone)
-        fits = ((ids >= 0) & (ids < size)).all() if self._keyed else len(ids) == size
+        fits = len(ids) == size
+        if self._keyed:
+            fits = not len(ids) or 0 <= min(listed := ids.tolist()) <= max(listed) < size
         if not fits:
             raise ValueError(
                 f"The message has {len(ids)} envs, {ids[:8]}..., but the batch has {size}."

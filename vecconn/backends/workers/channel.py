@@ -17,7 +17,7 @@ from vecconn.core.spaces import OBJECT, Leaf
 
 # With `ANNOUNCE`, the worker also writes to its pipe, since one can wait for any of several pipes.
 TICKET, COMMAND, FRAME, ANNOUNCE, REQUEST_SIZE = range(5)
-FINISHED, REPLY_SIZE, HOLDS_PERMIT = range(8, 11)
+FINISHED, REPLY_SIZE, HOLDS_PERMIT, IMPORTING = range(8, 12)
 # A mailbox follows the words. A message that does not fit takes the pipe, and has this size.
 PIPED = -1
 _WORD_BYTES, _MAILBOX_BYTES = 128, 2**14

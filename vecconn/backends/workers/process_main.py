@@ -15,6 +15,7 @@ import numpy as np
 import threadpoolctl
 
 from vecconn.backends.workers import channel as wire
+from vecconn.backends.workers import preloading
 from vecconn.backends.workers.failures import Failure
 from vecconn.backends.workers.host import Host, Reply
 from vecconn.backends.workers.sharing import receive_block
@@ -31,15 +32,16 @@ _THREAD_SETTINGS = (
 
 
 class ProcessHost(Host):
-    def __init__(self, connection: Any, inherited: Any) -> None:
-        self._connection, self._inherited = connection, inherited
+    def __init__(self, connection: Any, words: memoryview, inherited: Any) -> None:
+        self._connection, self._words, self._inherited = connection, words, inherited
         self.frames: Any = None
         self.closing = False
         self.actions: list[np.ndarray] = []
 
-    def build_inherited(self) -> Reply:
+    def build_inherited(self, announce: bool) -> Reply:
         """After a fork the factories need no pickling."""
-        return self.build(self._inherited, [])
+        with preloading.announcing(self._words) if announce else contextlib.nullcontext():
+            return self.build(self._inherited, [])
 
     def attach_shared(self, layout: memory.Layout, num_envs: int, share: range) -> None:
         columns = memory.allocate(layout, lambda size: receive_block(self._connection, size))
@@ -100,8 +102,8 @@ def _prepare(forked: bool) -> None:
 
 def main(channel: wire.Channel, connection: Any, recipe: Any) -> None:
     _prepare(forked=recipe is not None)
-    host, permits = ProcessHost(connection, recipe), channel.permits
     words, mailbox = channel.views()
+    host, permits = ProcessHost(connection, words, recipe), channel.permits
     acquire, release = channel.request.acquire, channel.reply.release
     while not host.closing:
         # Until the envs are built, the other workers have better use for the CPU.

@@ -12,7 +12,7 @@ from typing import Any
 from gymnasium.vector.utils import clear_mpi_env_vars
 
 from vecconn.backends.workers import channel as wire
-from vecconn.backends.workers import process_main
+from vecconn.backends.workers import preloading, process_main
 from vecconn.backends.workers.failures import WorkerError
 from vecconn.backends.workers.host import Reply, registered_specs
 from vecconn.backends.workers.recipes import Recipe
@@ -57,16 +57,22 @@ class ProcessWorker(Worker):
         self._wake, self._acquire = bells[0].release, bells[1].acquire
         self.connection, theirs = context.Pipe()
         self.dtypes: Any = None
-        self._answered, self._unsent = False, None
+        self._answered = False
+        self._unsent: bytes | None = None
         arguments = channel, theirs, recipe if launcher.forks else None
         process = context.Process(target=process_main.main, args=arguments, daemon=launcher.daemon)
         with clear_mpi_env_vars(), theirs:
             process.start()
         self.process = process
-        # Sent once all have been started: a full pipe would wait for this worker's imports.
-        self._unsent = request or message_of("build_inherited")
-        self._words[wire.REQUEST_SIZE] = wire.PIPED
-        self.ring(wire.MESSAGE)
+        if launcher.forks:
+            leads = self is launcher.workers[0] and len(launcher.workers) > 2
+            self.submit("build_inherited", leads)
+            if leads:
+                preloading.follow(self._words, self.is_ready)
+        else:
+            # Sent once all have been started: a full pipe would wait for this worker's imports.
+            self._unsent, self._words[wire.REQUEST_SIZE] = request, wire.PIPED
+            self.ring(wire.MESSAGE)
 
     def ring(self, command: int, announce: bool = False) -> None:
         words, buffers = self._words, self._launcher.buffers
