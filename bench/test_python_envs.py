@@ -104,8 +104,9 @@ def test_first_ready(race, env, size, contender):
 START = """
 import sys, time, gymnasium, psutil, {library}
 if __name__ == "__main__":
+    kind = {kind}
     start = time.perf_counter()
-    envs = {kind}([lambda: gymnasium.make({env!r})] * {size}, context={context!r}{extra})
+    envs = kind([lambda: gymnasium.make({env!r})] * {size}, context={context!r}{extra})
     envs.reset(seed=0)
     seconds = time.perf_counter() - start
     print(seconds, sum(psutil.Process(each.pid).memory_full_info().pss for each in envs.processes))
@@ -114,7 +115,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.cases(
-    [("CartPole-v1", 8), ("CartPole-v1", 64)],
+    [("CartPole-v1", 8), ("CartPole-v1", 64), ("Hopper-v5", 16)],
     [
         f"{name}, {context}"
         for context in ("fork", "spawn")
@@ -123,6 +124,7 @@ if __name__ == "__main__":
 )
 def test_starts(race, env, size, contender, tmp_path):
     """In a new process each time. Memory is the workers' proportional set size."""
+    factory_of(env)  # Skips an env that is not installed.
     name, context = contender.split(", ")
     library = "vecconn" if "vecconn" in name else "gymnasium.vector"
     script = START.format(
