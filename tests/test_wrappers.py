@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from toys import MODES, GymCounter, Scripted, counter_vec, zeros
-from vecconn.wrappers import FrameStack, NormalizeObservation, NormalizeReward
 
 import vecconn
 from vecconn.core.normalization import RunningMoments
+from vecconn.wrappers import FrameStack, NormalizeObservation, NormalizeReward
 
 
 @pytest.mark.parametrize("mode", MODES)
