@@ -1,5 +1,7 @@
 """Actions, and the peers that several benchmarks share."""
 
+import contextlib
+import tempfile
 from functools import partial
 
 import gymnasium
@@ -56,6 +58,12 @@ def factory_of(env):
     if env.startswith("Hopper"):
         pytest.importorskip("mujoco")
     return getattr(examples, env, None) or partial(gymnasium.make, env)
+
+
+def pufferlib_module(name):
+    """Importing PufferLib leaves a link in the working folder."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        return pytest.importorskip(f"pufferlib.{name}")
 
 
 def time_envpool(race, env, size, threads):

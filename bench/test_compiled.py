@@ -5,7 +5,7 @@ import time
 import examples
 import gymnasium
 import pytest
-from contenders import draw_actions, time_connector, time_envpool, time_vector_env
+from contenders import draw_actions, pufferlib_module, time_connector, time_envpool, time_vector_env
 
 import vecconn
 
@@ -23,13 +23,25 @@ TWINS = [
 ]
 
 
+def time_pufferlib(race, env, size):
+    """At its best: with actions in its own dtype, and few reports."""
+    if env != "CartPole-v1":
+        pytest.skip(f"PufferLib has no {env}")
+    envs = race.keep(pufferlib_module("ocean.cartpole.cartpole").Cartpole(size, None, 128))
+    envs.reset(seed=0)
+    batches = draw_actions(envs.single_action_space, size)
+    race.steps(envs.step, [batch.astype(envs.actions.dtype) for batch in batches], size)
+
+
 @pytest.mark.cases(
     [("CartPole-v1", size) for size in (8, 64, 1024, 16_384)],
-    ["vecconn connector", "vecconn make_vec", "Gymnasium"],
+    ["vecconn connector", "vecconn make_vec", "Gymnasium", "PufferLib"],
 )
 def test_against_gymnasium(race, env, size, contender):
     if contender == "vecconn connector":
         time_connector(race, vecconn.make_connector(env, size, num_workers=1))
+    elif contender == "PufferLib":
+        time_pufferlib(race, env, size)
     else:
         time_vector_env(
             race, (gymnasium if contender == "Gymnasium" else vecconn).make_vec(env, size)

@@ -10,6 +10,7 @@ import pytest
 from contenders import (
     draw_actions,
     factory_of,
+    pufferlib_module,
     time_bare_loop,
     time_connector,
     time_envpool,
@@ -27,6 +28,16 @@ VECTOR_ENVS = {
 }
 
 
+def time_pufferlib(race, env, size, backend):
+    if env.startswith("MiniGrid"):
+        pytest.skip("PufferLib cannot batch text observations")
+    make = partial(pufferlib_module("emulation").GymnasiumPufferEnv, env_creator=factory_of(env))
+    workers = {} if backend == "Serial" else {"num_workers": 2, "overwork": True}
+    envs = race.keep(pufferlib_module("vector").make(make, None, None, backend, size, **workers))
+    envs.reset()
+    race.steps(envs.step, draw_actions(envs.single_action_space, size), size)
+
+
 def time_any(race, env, size, contender):
     factory = factory_of(env)
     if contender == "bare loop":
@@ -42,6 +53,8 @@ def time_any(race, env, size, contender):
         envs = race.keep(kind([factory] * size, "fork"))
         envs.reset()
         race.steps(envs.step, draw_actions(envs.action_space, size), size)
+    elif contender.startswith("PufferLib"):
+        time_pufferlib(race, env, size, contender.split()[1])
     elif contender == "Gymnasium Async" and env.startswith("MiniGrid"):
         time_vector_env(race, VECTOR_ENVS[contender]([factory] * size, shared_memory=False))
     else:
@@ -72,6 +85,8 @@ def test_serial(race, env, size, contender):
         "Gymnasium Async",
         "SB3 Subproc",
         "EnvPool",
+        "PufferLib Serial",
+        "PufferLib Multiprocessing",
     ],
 )
 def test_two_workers(race, env, size, contender):
