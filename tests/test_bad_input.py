@@ -48,8 +48,9 @@ def test_a_vecconn_env_gets_only_valid_actions_and_options(kind, closing):
             envs.step(np.array([0, bad, 0]))
     with pytest.raises(ValueError, match=r"shape \(3, 1\)"):
         envs.step(np.zeros((3, 1), int))
-    with pytest.raises(TypeError, match="Give numbers"):
-        envs.step(["a", "b", "c"])
+    for not_numbers in (["a", "b", "c"], np.zeros(3, "timedelta64[s]")):
+        with pytest.raises(TypeError, match="Give numbers"):
+            envs.step(not_numbers)
     for change in (lambda options: envs.reset(options=options), envs.set_options):
         with pytest.raises(ValueError, match="Did you mean 'length'"):
             change({"lenght": 1})
@@ -89,7 +90,10 @@ def test_actions_come_in_many_forms(mode, closing):
         [0, 1],
         (0, 1),
         np.array([0, 5, 1])[::2],
+        np.array([1, 0])[::-1],
         np.array([0, 1], np.int8),
+        np.array([0, 1], ">i8"),
+        np.frombuffer(b"\0" + np.array([0, 1]).tobytes(), np.int64, offset=1),
         torch.tensor([0, 1]),
     ):
         envs.reset(seed=0)

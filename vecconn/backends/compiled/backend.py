@@ -79,6 +79,8 @@ class CompiledBackend(Backend):
         plain = plan.action_leaves[0].path == ()
         self._shape, self._dtype = only.shape if plain else None, only.dtype
         self._small = only.nbytes <= _COPIED_BYTES
+        # A memoryview checks dtype and shape as it copies, in half the time. It takes one axis.
+        self._view: Any = only.data if plain and self._small and only.ndim == 1 else None
         self._hold, self.has_infos = False, bool(plan.infos)
         # After a reset, the envs whose infos are to be shown.
         self._reporting: np.ndarray | None = None
@@ -101,17 +103,19 @@ class CompiledBackend(Backend):
         self.runner.words[control.MODE] = mode
 
     def step(self, actions: Any) -> None:
-        command = STEP
-        if self._hold or not (
-            type(actions) is np.ndarray
-            and actions.dtype is self._dtype
-            and actions.shape == self._shape
-        ):
-            command = self._take(actions)
-        elif self._small:
-            self._only[...] = actions
-        else:
-            self.runner.point(self.plan.actions[0], np.require(actions, None, ["C", "A"]))
+        taken = False
+        if self._view is not None:
+            try:
+                self._view[:] = actions
+                taken = True
+            except (BufferError, TypeError, ValueError):
+                pass
+        elif type(actions) is np.ndarray and actions.dtype is self._dtype:
+            if (taken := actions.shape == self._shape) and self._small:
+                self._only[...] = actions
+            elif taken:
+                self.runner.point(self.plan.actions[0], np.require(actions, None, ["C", "A"]))
+        command = STEP if taken and not self._hold else self._take(actions)
         buffers = self.buffers
         frame = buffers.frame.next
         # `_run`, without the call: that would be a tenth of a small step.
