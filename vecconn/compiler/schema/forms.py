@@ -1,0 +1,313 @@
+"""Python's containers, strings, arrays and generators as the fields of the library's models.
+
+Typing a live value, writing it to memory and reading it back all go through these forms.
+"""
+
+import ctypes
+import dataclasses
+import enum
+import hashlib
+import types
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from vecconn.compiler.world import MISSING
+from vecconn.core.objects import is_plain_class, own_attributes
+from vecconn.core.seeding import STREAM_WORDS, generator_of, stream_of
+
+NUMBERS = (
+    *(bool, int, float, np.bool_, np.float32, np.float64),
+    *(np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64),
+)
+DICTS = (dict, defaultdict, Counter, OrderedDict)
+SETS = (set, frozenset)
+# A tuple up to this length is held in registers, and a longer one on the heap.
+LONGEST_TUPLE = 64
+# A string of up to this many ASCII characters is spelt out in its code.
+SHORT_TEXT = 9
+# The hash of a deleted entry. Python never gives it.
+DELETED = -1
+EMPTY, ACTIVE, DUMMY = range(3)
+LINEAR_PROBES = 9
+# The fields of one of the library's models, or the attributes of a user's object.
+Parts = Mapping[str, Any]
+
+
+class Numbers(NamedTuple):
+    """Memory of plain numbers. Equal `owner`s mean the same memory."""
+
+    array: np.ndarray
+    owner: object
+
+
+class Items(NamedTuple):
+    """A buffer. Entries that are `MISSING` hold nothing."""
+
+    values: Sequence[object]
+
+
+class StoredNumbers(Protocol):
+    def view(self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
+        """An array of Python's own, which shares memory with other views as the original did."""
+
+
+def is_record(value: object) -> bool:
+    """Whether compiled code keeps this value on the heap."""
+    cls = type(value)
+    if isinstance(value, tuple):
+        return cls is tuple and len(value) > LONGEST_TUPLE
+    return cls in (list, deque, *DICTS, *SETS) or is_plain_class(cls)
+
+
+# Strings, arrays and other structs.
+
+
+def text_code(text: str) -> int:
+    """One word that tells most strings apart. The library's `code_of` gives the same."""
+    code = 0
+    if len(text) <= SHORT_TEXT and all(0 < ord(character) < 128 for character in text):
+        for character in text:
+            code = code << 7 | ord(character)
+        return code
+    for character in text:
+        code = (code * 1_000_003 + ord(character) + 1) % 2**64
+    return code % 2**62 - 2**63
+
+
+def text_characters(text: str) -> list[int]:
+    return [len(text), *map(ord, text)]
+
+
+def _array_parts(array: np.ndarray) -> tuple[object, ...]:
+    base = array
+    while isinstance(base.base, np.ndarray) and base.base.dtype == array.dtype:
+        base = base.base
+    size = array.itemsize
+    if not (base.flags.forc and base.flags.aligned) or any(each % size for each in array.strides):
+        base = array = array.copy()
+    offset = (array.ctypes.data - base.ctypes.data) // size if array.size else 0
+    strides = tuple(each // size for each in array.strides)
+    if array.flags.c_contiguous:
+        strides = contiguous_strides(array.shape)
+    return Numbers(base.ravel("K"), base), offset, array.shape, strides
+
+
+def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(int(np.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+
+
+def struct_parts(value: object) -> tuple[object, ...] | None:
+    """The fields of a value that the library models with a struct."""
+    match value:
+        case str() if type(value) is str:
+            return text_code(value), Numbers(np.array(text_characters(value), np.uint32), value)
+        case np.ndarray() if type(value) is np.ndarray:
+            usable = value.dtype.type in NUMBERS and value.dtype.isnative
+            return _array_parts(value) if usable else None
+        case range() | slice():
+            return value.start, value.stop, value.step
+        case types.MethodType():
+            return value.__func__, value.__self__
+        case np.random.Generator() if type(value.bit_generator) is np.random.PCG64:
+            return (Numbers(np.array(stream_of(value), np.uint64), value),)
+    return None
+
+
+def _text(code: int, characters: StoredNumbers) -> str:
+    length = int(characters.view(0, (1,), (1,))[0])
+    return "".join(map(chr, characters.view(1, (length,), (1,)).tolist()))
+
+
+# By class, what builds a value from the fields of its struct.
+BUILDERS: dict[type, Callable[..., object]] = {
+    str: _text,
+    np.ndarray: lambda data, offset, shape, strides: data.view(offset, shape, strides),
+    range: range,
+    slice: slice,
+    types.MethodType: types.MethodType,
+    np.random.Generator: lambda words: generator_of(words.view(0, (STREAM_WORDS,), (1,))),
+}
+
+
+# Hashes. Python's own are kept where they are the same in every process.
+
+
+class _Hashed(NamedTuple):
+    value: int
+
+    def __hash__(self) -> int:
+        return self.value
+
+
+def name_hash(name: str) -> int:
+    """For constants such as None and the members of enums."""
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())
+
+
+def has_generated_hash(cls: type) -> bool:
+    code = getattr(cls.__hash__, "__code__", None)
+    return dataclasses.is_dataclass(cls) and code is not None and code.co_filename == "<string>"
+
+
+def _stand_in(key: Any) -> object:
+    if isinstance(key, str):
+        return _Hashed(text_code(str.__str__(key)))
+    if type(key).__hash__ is enum.Enum.__hash__ and not isinstance(key, int):
+        return _Hashed(name_hash(key._name_))
+    if isinstance(key, tuple):
+        return tuple(map(_stand_in, key))
+    if isinstance(key, frozenset):
+        return frozenset(map(_stand_in, key))
+    if has_generated_hash(type(key)):
+        hashed = (f for f in dataclasses.fields(key) if (f.compare if f.hash is None else f.hash))
+        return tuple(_stand_in(getattr(key, field.name)) for field in hashed)
+    if key is None or callable(key) or type(key).__hash__ is object.__hash__ or key != key:
+        return _Hashed(0)
+    return key
+
+
+def stable_hash(key: object) -> int:
+    """What the library's `hash_of` gives."""
+    return hash(_stand_in(key))
+
+
+# Containers.
+
+
+class SetTable:
+    """A set with its hash table, which decides the order of iteration.
+
+    Attributes:
+        states: `EMPTY`, `ACTIVE` or `DUMMY` for each slot.
+        keys: The keys of the active slots, in order.
+        finger: Where `pop` goes on.
+    """
+
+    def __init__(self, cls: type, states: list[int], keys: list[object], finger: int) -> None:
+        self.cls, self.states, self.keys, self.finger = cls, states, keys, finger
+
+
+# By the `id` of a set that came from compiled code, the set and the table that it had there.
+SetTables = dict[int, tuple[object, SetTable]]
+
+
+class _SetObject(ctypes.Structure):
+    """CPython's `PySetObject`, after the header that all objects have."""
+
+    _fields_ = [
+        *((name, ctypes.c_ssize_t) for name in ("fill", "used", "mask")),
+        ("table", ctypes.POINTER(ctypes.c_ssize_t)),
+        *((name, ctypes.c_ssize_t) for name in ("hash", "finger")),
+    ]
+
+
+def _probes(hashed: int, mask: int) -> Iterator[int]:
+    perturbation = hashed % 2**64
+    slot = perturbation & mask
+    while True:
+        yield from range(slot, slot + (LINEAR_PROBES + 1 if slot + LINEAR_PROBES <= mask else 1))
+        perturbation >>= 5
+        slot = (slot * 5 + 1 + perturbation) & mask
+
+
+def table_of(items: set[object] | frozenset[object]) -> SetTable:
+    raw = _SetObject.from_address(id(items) + object.__basicsize__)
+    entries = raw.table[: 2 * (raw.mask + 1)]
+    states = [
+        EMPTY if not key else DUMMY if hashed == DELETED else ACTIVE
+        for key, hashed in zip(entries[::2], entries[1::2], strict=True)
+    ]
+    if all(stable_hash(key) == hash(key) for key in items):
+        return SetTable(type(items), states, list(items), raw.finger)
+    # Compiled code hashes these keys its own way, and lets nobody see their order.
+    placed: dict[int, object] = {}
+    for key in items:
+        placed[next(at for at in _probes(stable_hash(key), raw.mask) if at not in placed)] = key
+    states = [ACTIVE if slot in placed else EMPTY for slot in range(len(states))]
+    return SetTable(type(items), states, [placed[slot] for slot in sorted(placed)], 0)
+
+
+def set_of(table: SetTable) -> object:
+    return table.cls(table.keys)
+
+
+def _words(values: Iterable[int], dtype: type = np.int64) -> Numbers:
+    array: np.ndarray = np.array(list(values), dtype)
+    return Numbers(array, array)
+
+
+def set_parts(table: SetTable) -> Parts:
+    remaining = iter(table.keys)
+    keys = [next(remaining) if state == ACTIVE else MISSING for state in table.states]
+    return {
+        "size": len(table.keys),
+        "fill": len(keys) - table.states.count(EMPTY),
+        "mask": len(keys) - 1,
+        "finger": table.finger,
+        "keys": Items(keys),
+        "states": _words(table.states, np.int8),
+        "hashes": _words(DELETED if key is MISSING else stable_hash(key) for key in keys),
+    }
+
+
+def _dict_parts(entries: dict[object, object]) -> Parts:
+    hashes = list(map(stable_hash, entries))
+    slots = [0] * (1 << (2 * len(hashes)).bit_length())
+    for position, hashed in enumerate(hashes):
+        slot = first_slot(hashed, len(slots) - 1)
+        while slots[slot]:
+            slot = (slot + 1) % len(slots)
+        slots[slot] = position + 1
+    return {
+        **dict.fromkeys(("size", "used", "capacity"), len(hashes)),
+        "mask": len(slots) - 1,
+        "slots": _words(slots),
+        "hashes": _words(hashes),
+        "stored_keys": Items(list(entries)),
+        "stored_values": Items(list(entries.values())),
+        "factory": getattr(entries, "default_factory", None),
+    }
+
+
+def first_slot(hashed: int, mask: int) -> int:
+    """Where a dict looks first. The library compiles this too."""
+    return (hashed ^ hashed >> 7 ^ hashed >> 29) & mask
+
+
+def record_parts(value: object) -> Parts:
+    match value:
+        case list() | tuple():
+            return {"size": len(value), "capacity": len(value), "items": Items(value)}
+        case deque():
+            limit = -1 if value.maxlen is None else value.maxlen
+            return {**record_parts(list(value)), "start": 0, "limit": limit, "changes": 0}
+        case dict():
+            return _dict_parts(value)
+        case set() | frozenset():
+            return set_parts(table_of(value))
+    return own_attributes(value)
+
+
+def _listed(numbers: StoredNumbers, count: int) -> list[int]:
+    return numbers.view(0, (count,), (1,)).tolist()
+
+
+def stored_table(cls: type, parts: Parts) -> SetTable:
+    states = _listed(parts["states"], parts["mask"] + 1)
+    keys = [parts["keys"][slot] for slot, state in enumerate(states) if state == ACTIVE]
+    return SetTable(cls, states, keys, parts["finger"])
+
+
+def stored_items(parts: Parts) -> list[object]:
+    """Of a list, a long tuple or a deque."""
+    start, capacity = parts.get("start", 0), parts["capacity"]
+    return [parts["items"][(start + index) % capacity] for index in range(parts["size"])]
+
+
+def stored_entries(parts: Parts) -> Iterator[tuple[object, object]]:
+    for position, hashed in enumerate(_listed(parts["hashes"], parts["used"])):
+        if hashed != DELETED:
+            yield parts["stored_keys"][position], parts["stored_values"][position]
