@@ -1,0 +1,1 @@
+"""From live Python objects to typed IR."""
