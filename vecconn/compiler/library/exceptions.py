@@ -1,0 +1,67 @@
+"""Exceptions, before they are raised and after they are caught."""
+
+from typing import NoReturn
+
+import numpy as np
+
+from vecconn.compiler.library import text
+from vecconn.compiler.library.primitives import refuse
+from vecconn.compiler.library.registry import Item, Value, implements, struct
+
+
+@struct("cls")
+class Raised:
+    cls: type[BaseException]
+    arguments: tuple[Item, ...]
+
+
+@struct()
+class Caught:
+    status: np.int32
+
+    def __getattr__(self, name: str) -> NoReturn:
+        refuse(
+            "what a caught exception holds is not available in compiled code.",
+            "Tell the cases apart by the exception's class.",
+        )
+
+
+@struct()
+class Message:
+    """A part of an f-string in a `raise`: a routine of `text` that has not been called yet."""
+
+    routine: str
+    arguments: tuple[Item, ...]
+
+    def text(self) -> str:
+        parts: tuple[Item, ...] = ()
+        for each in self.arguments:
+            parts = (*parts, each.text() if isinstance(each, Message) else each)
+        return getattr(text, self.routine)(*parts)
+
+    @staticmethod
+    def in_python(routine: str, arguments: tuple[Value, ...]) -> str:
+        return "".join(arguments) if routine == "join_text" else text.formatted(*arguments)
+
+
+def throw(cls: type[BaseException], arguments: tuple[object, ...]) -> NoReturn:
+    raise cls(*arguments)
+
+
+@struct()
+class Quiet:
+    """`np.errstate`. Compiled code gives none of NumPy's warnings, so there are none to turn off."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: Item) -> None:
+        pass
+
+
+@implements(np.errstate)
+def error_state(**settings: str) -> Quiet:
+    for name in ("all", "divide", "over", "under", "invalid"):
+        if settings.get(name, "ignore") not in ("ignore", "warn"):
+            refuse("`np.errstate` compiles only to turn warnings off.", "Test with `np.isfinite`.")
+    return Quiet()

@@ -1,0 +1,95 @@
+"""Functions as values, and the words for those that do not compile."""
+
+import functools
+import operator
+import types
+import typing
+
+from vecconn.compiler.errors import RefusedError
+from vecconn.compiler.library.registry import Item, Value, implements, models, struct
+
+
+@models(types.MethodType)
+@struct("function", "receiver")
+class Method:
+    function: Value
+    receiver: Value
+
+
+@struct("name")
+class MethodByName:
+    """A method taken from a built-in class, as in `key=str.lower`."""
+
+    name: str
+
+    def __call__(self, receiver: Value, *arguments: Item) -> Item:
+        return getattr(receiver, self.name)(*arguments)
+
+
+@struct("cls", "receiver")
+class Parent:
+    """What `super()` gives."""
+
+    cls: type
+    receiver: Value
+
+
+class Cell:
+    """A variable that changes while an inner function can see it."""
+
+    value: Item
+
+
+@struct()
+class LiveCell:
+    """A variable that a live function closes over. It is read only if the code gets to it."""
+
+    function: types.FunctionType
+    position: int
+
+
+@implements(functools.partial)
+def partial(function: Item, /, *first: Item, **named: Item) -> Value:
+    return lambda *rest, **more: function(*first, *rest, **{**named, **more})
+
+
+@implements(operator.itemgetter)
+def item_getter(*keys: Item) -> Value:
+    def get(container: Item) -> Item:
+        found: tuple[Item, ...] = ()
+        for key in keys:
+            found = (*found, container[key])
+        return found[0] if len(keys) == 1 else found
+
+    return get
+
+
+@implements(operator.attrgetter)
+def attribute_getter(name: str) -> Value:
+    return lambda owner: getattr(owner, name)
+
+
+@implements(typing.cast)
+def typing_cast(_: Item, value: Item) -> Item:
+    return value
+
+
+def shared_generator() -> RefusedError:
+    return RefusedError(
+        "this draws from a generator that all envs share.", "Draw from `self.np_random`."
+    )
+
+
+def no_rule(function: object) -> RefusedError:
+    owner = getattr(function, "__self__", None)
+    module = getattr(function, "__module__", None) or type(owner).__module__
+    if module in ("random", "numpy.random", "numpy.random.mtrand") or type(owner).__name__ in (
+        "Random",
+        "RandomState",
+    ):
+        return shared_generator()
+    name = getattr(function, "__name__", type(function).__name__)
+    return RefusedError(
+        f"`{name}` does not compile.",
+        "Call it in `__init__` or `initialize`, and keep the result; or write it with loops.",
+    )
