@@ -1,0 +1,134 @@
+"""`copy`, and `dataclasses.replace`."""
+
+import copy
+import dataclasses
+import enum
+from collections import deque
+
+import numpy as np
+
+from vecconn.compiler.library import dicts, lists, sequences
+from vecconn.compiler.library.primitives import (
+    copy_fields,
+    fixed_keys,
+    fold,
+    joined,
+    known,
+    new,
+    refuse,
+    tuple_as,
+)
+from vecconn.compiler.library.registry import Item, Value, implements
+from vecconn.core.objects import is_plain_class
+
+_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__deepcopy__")
+
+
+def _is_immutable(value: Value) -> bool:
+    plain = (int, float, str, np.generic, enum.Enum, range, slice, type, np.dtype)
+    return value is None or isinstance(value, plain) or (known(value) and callable(value))
+
+
+def _require_plain(value: Value) -> None:
+    hooked = False
+    for hook in _HOOKS:
+        hooked = hooked or hasattr(value, hook)
+    if hooked or known(value) or not fold(_is_users_class, type(value)):
+        refuse(
+            f"a {type(value).__name__} cannot be copied in compiled code.",
+            "Give its class a method that builds the copy.",
+        )
+
+
+def _is_users_class(cls: type) -> bool:
+    return is_plain_class(cls) and not cls.__module__.startswith("vecconn.compiler.")
+
+
+@implements(copy.copy)
+def shallow(x: Value) -> Value:
+    if _is_immutable(x) or isinstance(x, (tuple, frozenset)):
+        return x
+    if isinstance(x, (list, dict, set, deque, np.ndarray)):
+        return x.copy()
+    if hasattr(x, "__copy__"):
+        return x.__copy__()
+    _require_plain(x)
+    made = new(type(x))
+    copy_fields(x, lambda item: item, made)
+    return made
+
+
+@implements(copy.deepcopy)
+def deep(x: Item) -> Item:
+    return _deep(x, lists.from_items(()))
+
+
+def _deep(value: Value, copies: Value) -> Value:
+    """`copies` pairs each object met so far with its copy, so that what was shared still is."""
+    if _is_immutable(value):
+        return value
+    if isinstance(value, tuple):
+        return _deep_tuple(value, copies)
+    for original, earlier in copies:
+        if _is_same(original, value) and type(earlier) is type(value):
+            return earlier
+    made = _empty_like(value)
+    copies.append((value, made))
+    if isinstance(value, (list, deque)):
+        for item in value:
+            made.append(_deep(item, copies))
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            made[_deep(key, copies)] = _deep(item, copies)
+    elif isinstance(value, (set, frozenset)):
+        for item in value.unordered():  # type: ignore[union-attr]
+            made.insert(_deep(item, copies))
+    elif not isinstance(value, np.ndarray):
+        copy_fields(value, lambda item: _deep(item, copies), made)
+    return made
+
+
+def _is_same(first: Value, second: Value) -> bool:
+    if isinstance(first, np.ndarray):
+        return isinstance(second, np.ndarray) and first.is_same_view(second)  # type: ignore[attr-defined]
+    return first is second
+
+
+def _deep_tuple(items: Value, copies: Value) -> Value:
+    if not known(len(items)):
+        return sequences.of_any_length([_deep(item, copies) for item in items])
+    found: tuple[Item, ...] = ()
+    for item in items:
+        found = joined(found, (_deep(item, copies),))
+    return tuple_as(type(items), found)
+
+
+def _empty_like(value: Value) -> Value:
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, list):
+        return lists.from_items(())
+    if isinstance(value, deque):
+        return deque((), value.maxlen)
+    if isinstance(value, dict):
+        return dicts.empty(type(value), None if type(value) is dict else value.factory)  # type: ignore[attr-defined]
+    if isinstance(value, (set, frozenset)):
+        return type(value)()
+    _require_plain(value)
+    return new(type(value))
+
+
+def _init_fields(cls: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(cls) if field.init)
+
+
+@implements(dataclasses.replace)
+def replace(obj: Value, /, **changes: Item) -> Value:
+    names = fold(_init_fields, type(obj))
+    for name in fixed_keys(changes):
+        if name not in names:
+            refuse(f"`{name}` is not a field that `__init__` takes.", "Check its spelling.")
+    arguments = changes
+    for name in names:
+        arguments = {name: getattr(obj, name), **arguments}
+    return type(obj)(**arguments)
