@@ -1,0 +1,337 @@
+"""Making arrays and NumPy's scalars."""
+
+import enum
+import math
+from collections import deque
+
+import numpy as np
+
+from vecconn.compiler.library.arrays import core
+from vecconn.compiler.library.arrays.core import (
+    Array,
+    Shape,
+    as_shape,
+    class_of_dtype,
+    converted,
+    empty,
+    generate,
+    method,
+    packed,
+)
+from vecconn.compiler.library.builtins import is_number
+from vecconn.compiler.library.primitives import cast, clear_items, fold, joined, refuse
+from vecconn.compiler.library.registry import Item, Value, implements
+from vecconn.compiler.library.sequences import as_index, indices, positions
+from vecconn.compiler.schema.forms import NUMBERS
+
+_RAGGED = "setting an array element with a sequence: the parts have different shapes"
+
+
+def is_nested(value: Value) -> bool:
+    return isinstance(value, (list, tuple, deque, range))
+
+
+def as_number(value: Value) -> Value:
+    if isinstance(value, enum.Enum) and isinstance(value, (int, float)):
+        return value.value
+    if not is_number(value):
+        refuse(
+            f"compiled code has no arrays of {type(value).__name__}.",
+            "Give numbers, or keep such values in a list.",
+        )
+    return value
+
+
+def _promoted(*classes: type) -> type:
+    return np.result_type(*map(np.dtype, classes)).type
+
+
+def promoted(*classes: Item) -> Value:
+    """The class of an array that holds numbers of all these."""
+    return fold(_promoted, *classes)
+
+
+def _class_in(value: Value) -> Value:
+    if isinstance(value, np.ndarray):
+        return value.element  # type: ignore[attr-defined]
+    if not is_nested(value):
+        return promoted(type(as_number(value)))
+    return _class_of_items(value) if len(value) else np.float64
+
+
+def shape_of(value: Value) -> Shape:
+    if isinstance(value, np.ndarray):
+        return value.shape
+    if not is_nested(value):
+        return ()
+    return joined((len(value),), shape_of(value.item_at(0))) if len(value) else (0,)
+
+
+def _write_nested(target: Value, value: Value) -> None:
+    if isinstance(value, np.ndarray):
+        if value.ndim != target.ndim or value.shape != target.shape:
+            raise ValueError(_RAGGED)
+        core.each(target.shape, lambda index: target.put(index, value.at(index)))  # type: ignore[attr-defined]
+    elif is_nested(value) != (target.ndim > 0):
+        raise ValueError(_RAGGED)
+    elif not is_nested(value):
+        target.put((), packed(scalar_for(value, target.element), target.element))
+    elif len(value) != len(target):
+        raise ValueError(_RAGGED)
+    else:
+        for position in positions(value):
+            _write_nested(target.part(position), value.item_at(position))
+
+
+def scalar_for(value: Value, cls: type) -> Value:
+    """A value that is to become a number of this class."""
+    if value is not None:
+        return as_number(value)
+    if core.kind_of(cls) in "iu":
+        raise TypeError("None cannot be stored as an integer")
+    return math.nan if core.kind_of(cls) == "f" else False
+
+
+def _from_nested(value: Value, shape: Shape, cls: type) -> Value:
+    made = empty(shape, cls)
+    _write_nested(made, value)
+    return made
+
+
+@implements(np.asarray, np.asanyarray)
+def as_array(a: Value, dtype: Value = None) -> Value:
+    if isinstance(a, np.ndarray):
+        return a if dtype is None else astype(a, dtype, copy=False)
+    if not is_nested(a):
+        cls = _class_in(a) if dtype is None else class_of_dtype(dtype)
+        number = converted(scalar_for(a, cls), cls)
+        return generate((), cls, lambda _: number)
+    if len(a) == 0:
+        return empty((0,), np.float64 if dtype is None else class_of_dtype(dtype))
+    shape = joined((len(a),), shape_of(a.item_at(0)))
+    return _from_nested(a, shape, _class_of_items(a) if dtype is None else class_of_dtype(dtype))
+
+
+def _class_of_items(value: Value) -> Value:
+    """Of a sequence that is not empty."""
+    cls = _class_in(value.item_at(0))
+    for position in positions(value):
+        cls = promoted(cls, _class_in(value.item_at(position)))
+    return cls
+
+
+@implements(np.array)
+def array(object: Value, dtype: Value = None, *, copy: Value = True) -> Value:
+    if isinstance(object, np.ndarray) and copy:
+        return astype(object, object.dtype if dtype is None else dtype)
+    return as_array(object, dtype)
+
+
+def _copy(source: Value, cls: type) -> Value:
+    made = empty(source.shape, cls)
+    target, origin = (made.flattened(), source.flattened()) if source.is_flat() else (made, source)
+    core.each(target.shape, lambda index: target.put(index, origin.at(index)))
+    return made
+
+
+def _reversed(array: Value) -> Value:
+    return Array(array.memory, array.offset, array.shape[::-1], array.steps[::-1])
+
+
+def is_transposed(array: Value) -> bool:
+    """Whether an array is known to be in Fortran's order, which NumPy keeps in its copies."""
+    return array.ndim > 1 and not array.is_flat() and _reversed(array).is_flat()
+
+
+@method("astype")
+def astype(self: Value, dtype: Value, *, copy: Value = True) -> Value:
+    cls = class_of_dtype(dtype)
+    if cls is self.element and not copy:
+        return self
+    return _reversed(_copy(_reversed(self), cls)) if is_transposed(self) else _copy(self, cls)
+
+
+@method("copy")
+def copy_of(self: Value) -> Value:
+    return _copy(self, self.element)
+
+
+@implements(np.copy)
+def copy_function(a: Item) -> Value:
+    return array(a)
+
+
+@implements(np.ascontiguousarray)
+def as_contiguous(a: Value, dtype: Value = None) -> Value:
+    found = np.atleast_1d(as_array(a, dtype))
+    return found if found.is_contiguous() else found.copy()  # type: ignore[attr-defined]
+
+
+def _scalar_class(cls: type) -> None:
+    def construct(value: Value = 0) -> Value:
+        if isinstance(value, np.ndarray) or is_nested(value):
+            return core.unwrapped(array(value, cls))
+        return converted(scalar_for(value, cls), cls)
+
+    implements(cls)(construct)
+
+
+for _cls in NUMBERS:
+    if issubclass(_cls, np.generic):
+        _scalar_class(_cls)
+
+
+@implements(np.zeros, np.empty)
+def zeros(shape: Value, dtype: Value = None) -> Value:
+    made = empty(as_shape(shape), class_of_dtype(dtype))
+    clear_items(made.memory, 0, made.size)
+    return made
+
+
+@implements(np.full)
+def full(shape: Value, fill_value: Value, dtype: Value = None) -> Value:
+    given = as_array(fill_value)
+    made = empty(as_shape(shape), given.element if dtype is None else class_of_dtype(dtype))
+    made[...] = converted(fill_value, made.element) if type(fill_value) is int else given
+    return made
+
+
+@implements(np.ones)
+def ones(shape: Value, dtype: Value = None) -> Value:
+    return full(shape, 1, class_of_dtype(dtype))
+
+
+@implements(np.full_like)
+def full_like(a: Value, fill_value: Value, dtype: Value = None, *, shape: Value = None) -> Value:
+    model = as_array(a)
+    cls = model.element if dtype is None else dtype
+    return full(model.shape if shape is None else shape, fill_value, cls)
+
+
+@implements(np.zeros_like, np.empty_like)
+def zeros_like(a: Value, dtype: Value = None, *, shape: Value = None) -> Value:
+    return full_like(a, 0, dtype, shape=shape)
+
+
+@implements(np.ones_like)
+def ones_like(a: Value, dtype: Value = None, *, shape: Value = None) -> Value:
+    return full_like(a, 1, dtype, shape=shape)
+
+
+@implements(np.arange)
+def arange(start: Value, stop: Value = None, step: Value = 1, dtype: Value = None) -> Value:
+    first, end = (0, start) if stop is None else (start, stop)
+    natural = promoted(np.int64, type(first), type(end), type(step))
+    cls = natural if dtype is None else class_of_dtype(dtype)
+    if natural is np.int64:
+        if step == 0:
+            raise ZeroDivisionError("division by zero")
+        count = len(range(first, end, step))
+    else:
+        count = max(math.ceil((end - first) / step), 0)
+    origin = packed(first, cls) if count else cast(0, cls)
+    stride = packed(first + step, cls) - origin if count > 1 else origin
+    return generate((count,), cls, lambda index: origin + cast(index[0], cls) * stride)
+
+
+@implements(np.linspace)
+def linspace(
+    start: Value, stop: Value, num: Value = 50, endpoint: Value = True, *, dtype: Value = None
+) -> Value:
+    count = as_index(num)
+    if count < 0:
+        raise ValueError("Number of samples must be non-negative.")
+    first = (as_number(start) * 1.0 + as_number(stop) * 0.0) * np.True_
+    first, last = cast(start, type(first)), cast(stop, type(first))
+    step = (last - first) / max(count - 1 if endpoint else count, 1)
+    made = generate((count,), type(first), lambda index: index[0] * step + first)
+    if endpoint and count > 1:
+        made[-1] = last
+    if dtype is None:
+        return made
+    return (made if core.kind_of(dtype) == "f" else np.floor(made)).astype(dtype)
+
+
+@implements(np.eye)
+def eye(N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Value:
+    shape = as_shape((N, N if M is None else M))
+    return generate(shape, class_of_dtype(dtype), lambda index: index[1] - index[0] == k)
+
+
+@implements(np.identity)
+def identity(n: Value, dtype: Value = None) -> Value:
+    return eye(n, dtype=dtype)
+
+
+@implements(np.fromiter)
+def from_iterable(iter: Value, dtype: Value) -> Value:
+    return as_array(list(iter), dtype)
+
+
+@implements(np.indices)
+def index_grids(dimensions: Value, dtype: Value = int) -> Value:
+    shape = as_shape(dimensions)
+    cls = class_of_dtype(dtype)
+    return generate(joined((len(shape),), shape), cls, lambda index: index[1:][index[0]])
+
+
+@implements(np.meshgrid)
+def meshgrid(*vectors: Item, indexing: str = "xy") -> Value:
+    core.require_known(indexing, "`indexing`")
+    lines: tuple[Item, ...] = ()
+    shape: Shape = ()
+    for vector in vectors:
+        lines = joined(lines, (np.ravel(vector),))
+        shape = joined(shape, (lines[-1].size,))
+    axes = indices(len(lines))
+    if indexing == "xy" and len(lines) > 1:
+        axes, shape = (1, 0, *axes[2:]), (shape[1], shape[0], *shape[2:])
+    grids: tuple[Item, ...] = ()
+    for position in indices(len(lines)):
+        grids = joined(grids, (_grid(lines[position], shape, axes[position]),))
+    return grids
+
+
+def _grid(line: Value, shape: Shape, axis: int) -> Value:
+    return generate(shape, line.element, lambda index: line.at((index[axis],)))
+
+
+@implements(np.shape)
+def shape_function(a: Value) -> Shape:
+    return as_array(a).shape
+
+
+@implements(np.ndim)
+def ndim(a: Value) -> int:
+    return as_array(a).ndim
+
+
+@implements(np.size)
+def size(a: Value) -> int:
+    return as_array(a).size
+
+
+@implements(np.isscalar)
+def is_scalar(element: Value) -> bool:
+    return isinstance(element, (int, float, str, np.generic))
+
+
+def as_python(number: Value) -> Value:
+    kind = core.kind_of(type(number))
+    return bool(number) if kind == "b" else float(number) if kind == "f" else int(number)
+
+
+@method("item")
+def only_item(self: Value, *index: Item) -> Value:
+    if len(index) > 0:
+        return as_python(self.flat[index[0]] if len(index) == 1 else self[index])
+    if self.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    return as_python(self.memory[self.offset])
+
+
+@method("tolist")
+def to_list(self: Value) -> Value:
+    if self.ndim == 0:
+        return self.item()
+    return [to_list(self.part(position)) for position in range(len(self))]
