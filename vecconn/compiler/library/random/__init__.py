@@ -1,0 +1,1 @@
+"""`np.random.Generator`, drawing what NumPy draws."""
