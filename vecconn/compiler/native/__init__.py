@@ -1,0 +1,1 @@
+"""From IR to machine code for this processor, through LLVM."""

@@ -1,0 +1,102 @@
+"""LLVM itself: optimising a module, and loading its machine code into this process."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+import numpy as np
+
+_LOCK = threading.RLock()
+_FAST_CALL = 0x80
+
+
+class MachineCode(NamedTuple):
+    """An object file, and the C functions of Python's and NumPy's that it calls."""
+
+    data: bytes
+    externals: tuple[str, ...]
+
+
+@functools.cache
+def processor() -> tuple[str, str, str]:
+    """The triple, name and features of this machine's."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features().flatten()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def _target_machine(level: int) -> llvm.TargetMachine:
+    triple, name, features = processor()
+    target = llvm.Target.from_triple(triple)
+    relocation = "static" if target.name.startswith("x86") else "default"
+    return target.create_target_machine(name, features, level, relocation, "jitdefault", jit=True)
+
+
+def compile_text(text: str, externals: Iterable[str], level: int = 3) -> tuple[MachineCode, str]:
+    """Returns the optimised text too."""
+    with _LOCK:
+        machine = _target_machine(level)
+        module = llvm.parse_assembly(text, llvm.create_context())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+        tuning.loop_vectorization = tuning.loop_unrolling = level > 1
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
+        # The vectoriser has only now made its calls of the rare functions.
+        finish = llvm.create_new_module_pass_manager()
+        finish.add_always_inliner_pass()
+        finish.run(module, llvm.create_pass_builder(machine, tuning))
+        optimised = str(module)
+        return MachineCode(machine.emit_object(module), tuple(externals)), optimised
+
+
+def _address_of_symbol(name: str) -> int:
+    library = ctypes.pythonapi if name.startswith("Py") else _distributions()
+    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def _distributions() -> ctypes.CDLL:
+    """NumPy documents these exports, under "Extending via CFFI"."""
+    return ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
+
+
+class Loaded:
+    """Machine code in this process. Its addresses are valid while this lives."""
+
+    def __init__(self, code: MachineCode) -> None:
+        with _LOCK:
+            for name in code.externals:
+                llvm.add_symbol(name, _address_of_symbol(name))
+            empty = llvm.parse_assembly("")
+            empty.triple = processor()[0]
+            self._engine = llvm.create_mcjit_compiler(empty, _target_machine(0))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code.data))
+            self._engine.finalize_object()
+        self._definitions: list[_MethodDefinition] = []
+
+    def address(self, name: str) -> int:
+        with _LOCK:
+            return int(self._engine.get_function_address(name))
+
+    def builtin(self, name: str) -> Callable[..., int]:
+        """A function of Python's fast calling convention, which is quicker to call than ctypes."""
+        definition = _MethodDefinition(name.encode(), self.address(name), _FAST_CALL, None)
+        self._definitions.append(definition)
+        signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *[ctypes.py_object] * 2)
+        make = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+        return make(ctypes.addressof(definition), self, None)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = [
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("documentation", ctypes.c_char_p),
+    ]

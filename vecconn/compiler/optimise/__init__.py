@@ -1,0 +1,1 @@
+"""Passes over the IR: inlining, and where each object lives."""

@@ -1,0 +1,201 @@
+"""Decides where objects live.
+
+What the env's state can reach lives on the env's heap. An array that only one attribute reaches
+lives in a column. What is small and dies in its function lives on the stack, where LLVM turns it
+into registers. The rest lives in scratch memory, which the next env's step reuses.
+"""
+
+import collections
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from vecconn.compiler import graphs, ir
+from vecconn.compiler.optimise import choices
+from vecconn.compiler.optimise.pointers import CONSTANT, LENT, STATE, Pointers, Result, bits
+
+_LARGEST_ON_STACK, _STACK_PER_FUNCTION = 4096, 65536
+
+
+class ArrayField(NamedTuple):
+    """An attribute that always holds a whole array of one shape. `home` has its column's address."""
+
+    slot: ir.Slot
+    home: ir.Slot
+    item: ir.Primitive
+    size: int
+
+
+class Outside(NamedTuple):
+    """What the code shares with Python and with later steps.
+
+    Attributes:
+        state: The layouts that state reaches. Its slots are `roots`.
+        exposed: All layouts that Python reads or writes.
+        lent: The slots with memory that is the env's only during a step.
+    """
+
+    state: Collection[Hashable] = ()
+    exposed: Collection[Hashable] = ()
+    roots: Collection[ir.Slot] = ()
+    lent: Collection[ir.Slot] = ()
+
+
+def _analyse(
+    entries: Sequence[ir.Function], outside: Outside, local: Collection[ir.Slot] = ()
+) -> Pointers:
+    """Each function has its own `local` slots, which it sets before it reads them."""
+    pointers = Pointers(entries, lambda slot, function: (slot, function) if slot in local else slot)
+    for field in pointers.fields:
+        if field.layout in outside.exposed:
+            pointers.sources[field] |= STATE if field.layout in outside.state else CONSTANT
+    for node, slot in pointers.slots.items():
+        if slot in outside.roots:
+            pointers.sources[node] |= STATE
+        elif slot not in local:
+            pointers.sources[node] |= LENT if slot in outside.lent else CONSTANT
+    return pointers
+
+
+def _kept(pointers: Pointers, outside: Outside) -> int:
+    """The sources that state may refer to."""
+    found = 0
+    for node in (*outside.roots, *(f for f in pointers.fields if f.layout in outside.state)):
+        found |= pointers.sources[node]
+    return found
+
+
+def unshared(
+    entries: Sequence[ir.Function], outside: Outside, fields: Mapping[str, ArrayField]
+) -> tuple[dict[str, ArrayField], bool]:
+    """The fields whose arrays nothing else in the state can refer to; and whether lent memory can."""
+    slots = {field.slot for field in fields.values()}
+    others = outside._replace(roots=set(outside.roots) - slots)
+    pointers = _analyse(entries, others)
+    for slot in slots:
+        pointers.new_source(slot)
+    pointers.spread()
+    elsewhere = _kept(pointers, others)
+    reached = [pointers.sources[slot] & ~CONSTANT for slot in slots]
+    counts = collections.Counter(bit for sources in reached for bit in bits(sources))
+    shared = elsewhere | STATE | sum(bit for bit, count in counts.items() if count > 1)
+    own = {n: f for n, f in fields.items() if not pointers.sources[f.slot] & shared & ~CONSTANT}
+    return own, any(sources & LENT for sources in (elsewhere, *reached))
+
+
+def slots_of(function: ir.Function, kind: type) -> set[ir.Slot]:
+    """Those that a function itself reads or writes."""
+    operations = (instruction.operation for instruction in function.instructions())
+    return {each.slot for each in operations if isinstance(each, kind)}  # type: ignore[attr-defined]
+
+
+def all_slots(entry: ir.Function, kind: type = ir.ReadSlot | ir.WriteSlot) -> set[ir.Slot]:  # type: ignore[assignment]
+    reached = graphs.postorder([entry], ir.Function.callees)
+    return {slot for function in reached for slot in slots_of(function, kind)}
+
+
+def bind_columns(entry: ir.Function, fields: Collection[ArrayField]) -> None:
+    """Point the fields at their columns, and copy back an array that has taken a column's place.
+
+    The entry then returns its status, and no longer fails.
+    """
+    used, assigned = all_slots(entry), all_slots(entry, ir.WriteSlot)
+    start, status = ir.Block(), ir.Variable(ir.STATUS)
+    finish = ir.Block((status,))
+    for block in entry.blocks:
+        if isinstance(block.exit, ir.Fail | ir.Return):
+            passed = (
+                block.exit.status if isinstance(block.exit, ir.Fail) else ir.Literal(ir.STATUS, 0)
+            )
+            block.exit = ir.Jump(finish, (passed,))
+    for field in fields:
+        if field.slot not in used:
+            continue
+        first = home = start.add(ir.ReadSlot(field.home), "ptr")
+        size = ir.literal("i64", field.size)
+        if field.slot in assigned:
+            if field.size <= choices.MOST_ITEMS:
+                first = start.add(ir.Allocate(field.item), "ptr", size)
+                start.do(ir.Copy(field.item), first, ir.ZERO, home, ir.ZERO, size)
+            last = finish.add(ir.ReadSlot(field.slot), "ptr")
+            finish.do(ir.Copy(field.item), home, ir.ZERO, last, ir.ZERO, size)
+        start.do(ir.WriteSlot(field.slot), first)
+    start.exit, finish.exit = ir.Jump(entry.blocks[0]), ir.Return((status,))
+    entry.blocks = graphs.postorder([start], ir.Block.successors)[::-1]
+    entry.results = (ir.STATUS,)
+
+
+def bytes_of(item: ir.Layout | ir.Primitive) -> int:
+    return ir.BYTES[item] if isinstance(item, str) else 8 * item.shape().words
+
+
+def place(entries: Sequence[ir.Function], outside: Outside, fields: Collection[ArrayField]) -> None:
+    """Give every allocation its region."""
+    shared = {
+        slot
+        for function in graphs.postorder(entries, ir.Function.callees)
+        if function not in entries
+        for slot in slots_of(function, ir.ReadSlot | ir.WriteSlot)  # type: ignore[arg-type]
+    }
+    pointers = _analyse(entries, outside, {field.slot for field in fields} - shared)
+    pointers.spread()
+    kept = _kept(pointers, outside)
+    stack = _Stack(pointers, entries).choose(kept)
+    for bit, allocation in pointers.allocations.items():
+        operation = allocation.instruction.operation
+        assert isinstance(operation, ir.Allocate)
+        region = "heap" if bit & kept else "stack" if bit & stack else "scratch"
+        allocation.instruction.operation = ir.Allocate(operation.item, region)  # type: ignore[arg-type]
+    choices.separate(pointers, stack)
+
+
+class _Stack:
+    """An allocation can use one place in its function's frame, if it is dead when it is redone."""
+
+    def __init__(self, pointers: Pointers, entries: Sequence[ir.Function]) -> None:
+        self.pointers, self.entries = pointers, entries
+        self.loops: dict[ir.Block, set[ir.Block]] = collections.defaultdict(set)
+        for function in {each.function for each in pointers.allocations.values()}:
+            bodies = graphs.find_loops(function.blocks[0], ir.Block.successors).bodies
+            for header, body in bodies.items():
+                for block in body:
+                    self.loops[block].add(header)
+        self.in_slots = 0
+        for node in pointers.slots:
+            self.in_slots |= pointers.sources[node]
+
+    def choose(self, kept: int) -> int:
+        chosen, room = 0, collections.defaultdict[ir.Function, int](lambda: _STACK_PER_FUNCTION)
+        for bit, (instruction, function, block) in self.pointers.allocations.items():
+            operation, (count,) = instruction.operation, instruction.arguments
+            if bit & kept or not isinstance(count, ir.Literal) or function.too_deep is not None:
+                continue
+            assert isinstance(operation, ir.Allocate)
+            size = count.bits * bytes_of(operation.item)
+            if 0 <= size <= min(_LARGEST_ON_STACK, room[function]) and self.dies(
+                bit, function, block
+            ):
+                chosen, room[function] = chosen | bit, room[function] - size
+        holders = self.pointers.holders()
+        while outlived := sum(b for b in bits(chosen) if not self.outlives(b, holders[b], chosen)):
+            chosen ^= outlived
+        return chosen
+
+    def dies(self, bit: int, function: ir.Function, block: ir.Block) -> bool:
+        if bit & self.in_slots and (function not in self.entries or self.loops[block]):
+            return False
+        results = [Result(function, position) for position in range(len(function.results))]
+        carried = [parameter for header in self.loops[block] for parameter in header.parameters]
+        return not any(self.pointers.sources[node] & bit for node in (*results, *carried))
+
+    def outlives(self, bit: int, holders: int, chosen: int) -> bool:
+        """Whether an object lasts as long as all that hold it."""
+        _, function, block = self.pointers.allocations[bit]
+        if function in self.entries and not self.loops[block]:
+            return True
+        if holders & ~chosen:
+            return False
+        others = (self.pointers.allocations[each] for each in bits(holders))
+        return all(
+            other.function is function and self.loops[other.block] >= self.loops[block]
+            for other in others
+        )
