@@ -1,0 +1,1 @@
+"""What runs the step of one env over a batch: rows, tiles, threads and heaps."""
