@@ -7,7 +7,7 @@ import numpy as np
 
 from vecconn.core import archive
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

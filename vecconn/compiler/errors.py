@@ -1,77 +1,72 @@
-"""Errors in the user's terms: file, line and a way round."""
+"""Errors in the user's terms: file, line, construct and a way round."""
 
 import linecache
-import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+RUN_AS_PYTHON = "Write it another way, or use vectorization_mode='sync'."
+
+
+class Place(NamedTuple):
+    """A stretch of the user's code. The columns are None where it spans several lines."""
+
+    filename: str
+    line: int
+    start: int | None = None
+    stop: int | None = None
+
+    def construct(self) -> str:
+        """The user's own words, if the source is at hand."""
+        line = linecache.getline(self.filename, self.line).encode()
+        return line[self.start : self.stop].decode(errors="replace").strip()
+
+    def __str__(self) -> str:
+        heading = f'  File "{self.filename}", line {self.line}'
+        source = linecache.getline(self.filename, self.line).strip()
+        return f"{heading}\n    {source}" if source else heading
+
+
+class Refusal(NamedTuple):
+    """One thing that does not compile."""
+
+    cause: str
+    way_round: str
+    place: Place | None = None
+
+    def __str__(self) -> str:
+        if self.place is None:
+            return f"{self.cause}\n{self.way_round}"
+        construct = self.place.construct()
+        cause = f"`{construct}`: {self.cause}" if construct else self.cause
+        return f"{cause}\n{self.place}\n{self.way_round}"
 
 
 class CompileError(TypeError):
-    """An environment class holds code that cannot be compiled."""
+    """An environment class holds code that cannot be compiled.
+
+    Attributes:
+        refusals: Each cause, with its place and a way round, in the order of the source.
+    """
+
+    refusals: tuple[Refusal, ...] = ()
+
+    @classmethod
+    def of(cls, refusals: Iterable[Refusal]) -> "CompileError":
+        unique = sorted(set(refusals), key=_source_order)
+        text = "\n\n".join(map(str, unique))
+        error = cls(text if len(unique) == 1 else f"{len(unique)} things do not compile.\n\n{text}")
+        error.refusals = tuple(unique)
+        return error
 
 
-def place(filename: str, line: int) -> str:
-    """A line of the user's code, as a traceback shows it."""
-    text = linecache.getline(filename, line).strip()
-    return f'\n  File "{filename}", line {line}' + (f"\n    {text}" if text else "")
+def _source_order(refusal: Refusal) -> tuple[str, int, int, str]:
+    place = refusal.place or Place("", 0)
+    return place.filename, place.line, place.start or 0, refusal.cause
 
 
-_GENERAL = (
-    "Compiled methods can use numbers, tuples, NumPy arrays, `math` and your own functions. "
-    "Do other work in `initialize`, or run the class with vectorization_mode='sync'."
-)
-# A pattern in numba's report, what it means, and the way round.
-_KNOWN = [
-    (
-        r"use of yield in a closure",
-        "Generator expressions do not compile.",
-        "Use a `for` loop or a list comprehension.",
-    ),
-    (
-        r">>> tuple\(",
-        "`tuple` cannot make a tuple of a length that is unknown when compiling.",
-        "Write the items out, as in `grid[position[0], position[1]]`.",
-    ),
-    (
-        r"Cannot unify (.*?) and (.*?) for '",
-        "A value is {0} on one path and {1} on another.",
-        "Give it one type, or use two names.",
-    ),
-    (
-        r"Can't unify return type from the following types: (.*)",
-        "The function returns different types: {0}.",
-        "Return one type on every path.",
-    ),
-    (
-        r"NameError: name '(\w+)' is not defined|name '(\w+)' is not defined",
-        "The name `{0}` is not defined.",
-        "Define or import it at module level.",
-    ),
-    (
-        r"(?:Untyped global name|Cannot determine Numba type of) (.*)",
-        "This value cannot be used in compiled code: {0}.",
-        _GENERAL,
-    ),
-    (
-        r"unsupported opcode \((\w+)\)",
-        "This statement does not compile ({0}).",
-        "Move imports to module level; declare a field in place of a global.",
-    ),
-    (
-        r"No implementation of function .*?<(?:built-in function|function|ufunc|class|intrinsic)"
-        r" '?([\w.]+).*?>>> \w+(\(.*?\))\s*\n",
-        "`{0}` does not compile for the arguments {1}.",
-        _GENERAL,
-    ),
-]
+class RefusedError(Exception):
+    """Raised by whatever meets a construct that it has no rule for. The interpreter places it."""
 
-
-def explain(report: str, where: str) -> CompileError:
-    """Boil numba's report down to one cause."""
-    report = re.sub(r"\x1b\[[0-9;]*m", "", report)
-    if ours := re.search(r"<<<(.*?)>>>", report):
-        return CompileError(ours[1] + where)
-    for pattern, cause, fix in _KNOWN:
-        if found := re.search(pattern, report, re.DOTALL if ">>>" in pattern else 0):
-            return CompileError(f"{cause.format(*filter(None, found.groups()))}{where}\n{fix}")
-    lines = (line.strip() for line in report.splitlines())
-    cause = next((line for line in lines if line and not line.startswith("Failed in")), report)
-    return CompileError(f"{cause[:300]}{where}\n{_GENERAL}")
+    def __init__(self, cause: str, way_round: str = RUN_AS_PYTHON) -> None:
+        super().__init__(cause)
+        self.refusal = Refusal(cause, way_round)

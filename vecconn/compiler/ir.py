@@ -209,9 +209,12 @@ class Jump(NamedTuple):
 
 
 class Branch(NamedTuple):
+    """If it `is_guard` and one way fails, going the other way anyhow gives only wrong numbers."""
+
     condition: Atom
     then: "Block"
     otherwise: "Block"
+    is_guard: bool = False
 
 
 class Call(NamedTuple):
@@ -281,6 +284,14 @@ class Function:
     def instructions(self) -> Iterator[Instruction]:
         for block in self.blocks:
             yield from block.instructions
+
+    def doomed(self) -> set[Block]:
+        """The blocks from which every path fails."""
+        found: set[Block] = set()
+        for block in reversed(self.blocks):
+            if not isinstance(block.exit, Return) and found.issuperset(block.successors()):
+                found.add(block)
+        return found
 
     def callees(self) -> list["Function"]:
         """The functions that it calls, once for each call, and those whose address it takes."""

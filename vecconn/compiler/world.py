@@ -32,7 +32,12 @@ MISSING = _Missing.MISSING
 
 def is_ours(definition: object) -> bool:
     """Whether a class or function belongs to the compiler's library or to the engine."""
-    return str(getattr(definition, "__module__", None)).startswith(_OURS)
+    return _is_our_module(getattr(definition, "__module__", None))
+
+
+@functools.cache
+def _is_our_module(name: object) -> bool:
+    return str(name).startswith(_OURS)
 
 
 def _own_attribute(instance: object, name: str) -> object:

@@ -20,6 +20,9 @@ def is_foreign(definition: object) -> bool:
     name = str(getattr(definition, "__module__", None))
     if name.partition(".")[0] not in _FOREIGN:
         return False
+    if isinstance(definition, type) and name in ("abc", "types"):
+        # A class that was made by a call takes the name of the module that made it.
+        return getattr(sys.modules[name], definition.__name__, None) is definition
     # A user's own `queue.py` hides the standard one.
     path = getattr(sys.modules.get(name), "__file__", None)
     standard = name.partition(".")[0] in sys.stdlib_module_names
@@ -89,8 +92,9 @@ class Copier:
             return self._note(value, copy.deepcopy(value))
         if isinstance(value, list | deque | dict | set | frozenset):
             return self._container(value)
-        if not is_plain_class(type(value)):
-            return value
+        return self.copy_instance(value) if is_plain_class(type(value)) else value
+
+    def copy_instance(self, value: Any) -> Any:
         made = self._note(value, type(value).__new__(type(value)))
         for name, item in own_attributes(value).items():
             object.__setattr__(made, name, self.copy(item))

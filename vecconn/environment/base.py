@@ -12,9 +12,8 @@ from gymnasium.utils import seeding
 
 from vecconn.core.arguments import unknown_name
 from vecconn.core.definition import SINGLE_AGENT, Agents, InteractionDefinition
-from vecconn.core.spaces import convert
 from vecconn.environment.fields import (
-    STATE,
+    UNSET,
     Array,
     Field,
     Scalar,
@@ -34,8 +33,10 @@ class _EnvironmentType(abc.ABCMeta):
     def __call__(cls: Any, *args: Any, **keywords: Any) -> Any:
         env = cls.__new__(cls)
         for name, field in cls._fields.items():
-            if isinstance(field, Scalar) and field.dtype is not None:
-                vars(env)[name] = field.coerce(0 if field.default is STATE else field.default)
+            if isinstance(field, Scalar) and (value := field.start(cls)) is not UNSET:
+                vars(env)[name] = value
+        if cls._compiled:
+            vars(env)["_arguments"] = (*args, *keywords.values())
         for name in [name for name in keywords if name not in cls._parameters]:
             if name == "render_mode":
                 env.render_mode = keywords.pop(name)
@@ -73,6 +74,8 @@ class Environment(metaclass=_EnvironmentType):
     render_mode: str | None = None
 
     _agents: Agents | None = None
+    # What the env was made with. Other envs have the same objects.
+    _arguments: tuple[Any, ...] = ()
     _structural: frozenset[str] = frozenset()
     _np_random: np.random.Generator | None = None
     _np_random_seed: int | None = None
@@ -108,7 +111,12 @@ class Environment(metaclass=_EnvironmentType):
 
     def seed(self, seed: int) -> None:
         """Seed `np_random` as Gymnasium does."""
+        generator, was_assigned = self._np_random, self._np_random_seed == -1
         self._np_random, self._np_random_seed = seeding.np_random(seed)
+        if self._compiled and generator is not None and not was_assigned:
+            # Compiled code has one generator an env, which its objects may keep.
+            generator.bit_generator.state = self._np_random.bit_generator.state
+            self._np_random = generator
 
     def set_options(self, options: Mapping[str, Any]) -> None:
         """Set option fields, converting strings. Nothing is set unless all are valid."""
@@ -248,12 +256,7 @@ def has_own_set_options(env: Environment) -> bool:
 def _set_typed(env: Any, name: str, value: Any) -> None:
     field = env._fields.get(name)
     if isinstance(field, Array):
-        target = getattr(env, name)
-        if value is not target:
-            try:
-                target[...] = convert(value, target.shape, field.dtype)
-            except ValueError as error:
-                raise ValueError(f"The value for the array field `{name}` {error}.") from None
+        vars(env)[name] = field.coerce(value, getattr(env, name).shape)
     elif field is None:
         object.__setattr__(env, name, value)
     else:

@@ -1,27 +1,45 @@
 """The declared fields of an environment class: options, state, arrays and shared data."""
 
+import builtins
+import collections
+import copy
 import inspect
+import re
+import sys
+import types
 import typing
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from vecconn.core.spaces import convert
 
 _SCALARS: dict[Any, Any] = {bool: np.bool_, int: np.int64, float: np.float64}
 _WORDS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _INT64, _EXACT = np.dtype(np.int64), {float: np.dtype(np.float64), bool: np.dtype(np.bool_)}
 _WHOLE, _REAL = (int, np.integer, np.bool_), (float, np.floating, int, np.integer, np.bool_)
 STATE = object()
+# What a field starts as, if its annotation has no zero.
+UNSET = object()
+_CONTAINERS = (list, dict, set, collections.deque)
 
 
 class Scalar(NamedTuple):
     """An annotated field: an option if it has a default, else state.
 
-    `dtype` is None where the annotation is no number type, as for strings.
+    `dtype` is None where the annotation is no number type, as for strings. Such a field takes any
+    value, as in Python; its annotation only says what it starts as.
     """
 
     name: str
     dtype: np.dtype[Any] | None
     default: Any
+    zero: Any = UNSET
+
+    def start(self, cls: type) -> Any:
+        """The value that a new env begins with. No two envs share a container."""
+        value = self.zero if self.default is STATE else getattr(cls, self.name)
+        return copy.deepcopy(value) if _can_change(value) else self.coerce(value)
 
     def coerce(self, value: Any) -> Any:
         """The value as the Python number that the annotation asks for."""
@@ -72,6 +90,13 @@ class Array:
             return self
         shape = [getattr(env, size) if isinstance(size, str) else size for size in self.shape]
         return vars(env).setdefault(self.name, np.zeros(shape, self.dtype))
+
+    def coerce(self, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """An array that fits is itself the field's new value. Anything else is converted."""
+        try:
+            return convert(value, shape, self.dtype).astype(self.dtype, copy=False)
+        except ValueError as error:
+            raise ValueError(f"The value for the array field `{self.name}` {error}.") from None
 
 
 class Shared:
@@ -127,7 +152,8 @@ def collect_fields(cls: type) -> dict[str, Field]:
     annotations: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         if "_vecconn_interface" not in vars(base):
-            annotations |= inspect.get_annotations(base)
+            own = inspect.get_annotations(base)
+            annotations |= {name: _resolved(each, base) for name, each in own.items()}
             declared = (n for n, value in vars(base).items() if isinstance(value, Array | Shared))
             annotations |= dict.fromkeys(declared)
     fields: dict[str, Field] = {}
@@ -136,20 +162,54 @@ def collect_fields(cls: type) -> dict[str, Field]:
         if isinstance(default, Array | Shared):
             fields[name] = default
         elif not _is_class_variable(annotation):
-            fields[name] = Scalar(name, _dtype(annotation), default)
+            fields[name] = Scalar(name, _dtype(annotation), default, _zero(annotation))
     return fields
 
 
+class _Names(dict[str, Any]):
+    """Looks up the names in an annotation. One that is out of reach is some class."""
+
+    def __missing__(self, name: str) -> Any:
+        return getattr(builtins, name, None) or getattr(typing, name, None) or type(name, (), {})
+
+
+def _resolved(annotation: Any, cls: type) -> Any:
+    """An annotation that `from __future__ import annotations` has left as text."""
+    if not isinstance(annotation, str):
+        return annotation
+    module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    try:
+        return eval(annotation, {}, _Names({"np": np, "deque": collections.deque, **module}))
+    except (AttributeError, SyntaxError, TypeError):
+        return typing.ClassVar if re.match(r"(typing\.)?ClassVar", annotation) else object
+
+
+def _can_change(value: Any) -> bool:
+    return (
+        any(map(_can_change, value)) if isinstance(value, tuple) else isinstance(value, _CONTAINERS)
+    )
+
+
+def _zero(annotation: Any) -> Any:
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return None if type(None) in arguments else _zero(arguments[0])
+    if isinstance(origin, type) and issubclass(origin, tuple) and ... not in arguments:
+        named = inspect.get_annotations(origin)
+        parts = [_zero(_resolved(each, origin)) for each in named.values() or arguments]
+        is_whole = all(each is not UNSET for each in parts) and (named or origin is tuple)
+        return tuple.__new__(origin, parts) if is_whole else UNSET
+    if _dtype(origin) is not None:
+        return origin(0)
+    is_empty = origin in (str, tuple, frozenset, collections.Counter, collections.OrderedDict)
+    return origin() if is_empty or origin in _CONTAINERS else UNSET
+
+
 def _is_class_variable(annotation: Any) -> bool:
-    if isinstance(annotation, str):
-        return annotation.removeprefix("typing.").startswith("ClassVar")
     return typing.ClassVar in (annotation, typing.get_origin(annotation))
 
 
 def _dtype(annotation: Any) -> np.dtype[Any] | None:
-    if isinstance(annotation, str):
-        name = annotation.rpartition(".")[2]
-        annotation = {kind.__name__: kind for kind in _SCALARS}.get(name) or np.sctypeDict.get(name)
     if not isinstance(annotation, type):
         return None
     kind = _SCALARS.get(annotation, annotation)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from vecconn.core.arguments import unknown_name
+from vecconn.core.objects import Copier
 
 
 def check_changeable(env: Any, name: str, value: Any) -> None:
@@ -28,13 +29,13 @@ def parse_options(env: Any, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def set_attribute(env: Any, name: str, value: Any) -> None:
-    """`set_attr` from outside. A compiled class takes only what it declares."""
+    """`set_attr` from outside. A compiled class takes only what it has, and keeps its own copy."""
     if name in env._options:
         value = parse_options(env, {name: value})[name]
-    elif env._compiled and not (
-        name in env._fields or isinstance(getattr(type(env), name, None), property)
-    ):
-        raise AttributeError(unknown_name(f"{type(env).__name__} field", name, env._fields))
+    elif env._compiled and not isinstance(getattr(type(env), name, None), property):
+        if name not in env._fields and name not in vars(env):
+            raise AttributeError(unknown_name(f"{type(env).__name__} field", name, env._fields))
+        value = Copier().copy(value)
     setattr(env, name, value)
 
 

@@ -1,10 +1,14 @@
 """`out`: the view that a plain Python env has of its row."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from vecconn.core.buffers import Buffers
-from vecconn.core.spaces import Path, children, misfit, missing, pick, store
+from vecconn.core.spaces import Leaf, Path, children, convert, misfit, missing, pick, store
+
+RETURNED_RESULTS = (
+    "A vecconn env writes its results into `out`, as in `out.reward = 1.0`, and returns nothing."
+)
 
 
 class Slot:
@@ -70,6 +74,79 @@ class Slot:
                 except (LookupError, TypeError):
                     raise missing(leaf, self.owner, self._space) from None
                 self.write(leaf.path, part)
+
+
+class TypedSlot(Slot):
+    """For a class that can be compiled: its infos take their declared dtypes, as they do there."""
+
+    __slots__ = ("_declared", "_info")
+
+    def __init__(
+        self, buffers: Buffers, row: int, owner: str, declared: Mapping[str, Leaf]
+    ) -> None:
+        self._declared = declared
+        super().__init__(buffers, row, owner)
+
+    def clear(self) -> None:
+        self.reward, self.terminated, self.truncated = 0.0, False, False
+        self._info = _Info(self._declared)
+
+    def flush(self) -> None:
+        super().flush()
+        self._buffers.infos[self.row] = dict(self._info)
+
+    @property
+    def info(self) -> dict[str, Any]:
+        return self._info
+
+    @info.setter
+    def info(self, entries: dict[str, Any]) -> None:
+        if not isinstance(entries, dict):
+            raise TypeError("`out.info` must be a dict.")
+        self._info.update(entries)
+        for key in self._info.keys() - entries.keys():
+            del self._info[key]
+
+
+class _Info(dict[str, Any]):
+    """Converts a declared value as it is stored. Its keys are in the order of their declaration."""
+
+    def __init__(self, declared: Mapping[str, Leaf]) -> None:
+        self._declared = declared
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        leaf = self._declared.get(key)
+        if leaf is None:
+            super().__setitem__(key, value)
+            return
+        try:
+            array = convert(value, leaf.shape, leaf.dtype).astype(leaf.dtype)
+        except ValueError as error:
+            raise ValueError(f"The info {key!r} {error}. Change it, or its space.") from None
+        if key in self and leaf.shape:
+            self[key][...] = array
+            return
+        # Gymnasium batches Python's bools as bools, and NumPy's as objects.
+        is_flag = leaf.dtype.kind == "b"
+        super().__setitem__(key, array if leaf.shape else bool(array) if is_flag else array[()])
+        if len(self) > 1:
+            super().update([(each, self.pop(each)) for each in self._declared if each in self])
+
+    def update(self, *others: Any, **named: Any) -> None:
+        for key, value in dict(*others, **named).items():
+            self[key] = value
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def __ior__(self, other: Any) -> "_Info":  # type: ignore[override,misc]
+        self.update(other)
+        return self
+
+    def __reduce__(self) -> Any:
+        return _Info, (self._declared,), None, None, iter(self.items())
 
 
 def bad_results(owner: str, reward: Any, terminated: Any, truncated: Any) -> ValueError:

@@ -38,7 +38,7 @@ class Blackjack(Twin):
         return InteractionDefinition(hand, spaces.Discrete(2))
 
     def card(self) -> int:
-        return min(self.np_random.integers(1, 14), 10)
+        return min(int(self.np_random.integers(1, 14)), 10)
 
     def take_card(self) -> None:
         card = self.card()
@@ -80,7 +80,7 @@ class Blackjack(Twin):
                 return 1.0
             if self.natural and not self.sab and dealer < 21:
                 return 1.5
-        return min(max(player - dealer, -1.0), 1.0)
+        return float(min(max(player - dealer, -1), 1))
 
     def observe(self, out: Any) -> None:
         value = best(self.points, self.has_ace)

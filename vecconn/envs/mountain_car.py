@@ -87,6 +87,6 @@ class MountainCarContinuous(_Valley):
         return InteractionDefinition(self.valley_space(), spaces.Box(-1, 1, (1,)))
 
     def step(self, action: np.ndarray, out: Any) -> None:
-        throttle = np.float64(action[0])
+        throttle = float(action[0])
         self.drive(min(max(throttle, -1.0), 1.0) * self.power, out)
         out.reward = (100.0 if out.terminated else 0.0) - 0.1 * throttle**2

@@ -48,7 +48,7 @@ class Pendulum(Twin):
         self.observe(out)
 
     def step(self, action: np.ndarray, out: Any) -> None:
-        self.torque = min(max(action[0], -self.max_torque), self.max_torque)
+        self.torque = min(max(float(action[0]), -self.max_torque), self.max_torque)
         from_upright = (self.angle + math.pi) % math.tau - math.pi
         out.reward = -(from_upright**2 + 0.1 * self.spin**2 + 0.001 * self.torque**2)
 

@@ -5,7 +5,7 @@ from gymnasium import spaces
 from gymnasium.envs.registration import load_env_creator
 
 from vecconn.core.definition import InteractionDefinition
-from vecconn.envs.twin import Twin
+from vecconn.envs.twin import Common, Twin
 
 PROBABILITY = spaces.Box(0, 1, (), np.float64)
 THRESHOLD, CHANCE, TARGET, REWARD, ENDS = range(5)
@@ -20,7 +20,11 @@ class Tabular(Twin):
     def __init__(self, **keywords: Any) -> None:
         super().__init__()
         self.keywords = keywords
-        self.model: Any = load_env_creator(self.original)(**keywords)
+        self._model = Common[Any](load_env_creator(self.original)(**keywords))
+
+    @property
+    def model(self) -> Any:
+        return self._model.value
 
     @classmethod
     def honours(cls, keywords: dict[str, Any]) -> bool:

@@ -1,11 +1,23 @@
 """What the compiled twins of Gymnasium's envs share."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from gymnasium.envs.registration import load_env_creator
 
 from vecconn.core.system import require
 from vecconn.environment.base import SingleAgentEnvironment, compiled
+
+Held = TypeVar("Held")
+
+
+class Common(Generic[Held]):
+    """Holds what all copies of an env share, such as the one renderer of a batch."""
+
+    def __init__(self, value: Held) -> None:
+        self.value = value
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
 
 
 @compiled
@@ -20,8 +32,7 @@ class Twin(SingleAgentEnvironment):
     reset_options: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self) -> None:
-        # The copies that a batch makes of this env share the list, and so one renderer.
-        self._renderers: list[Any] = []
+        self._renderers = Common[list[Any]]([])
 
     @classmethod
     def honours(cls, keywords: dict[str, Any]) -> bool:
@@ -39,14 +50,13 @@ class Twin(SingleAgentEnvironment):
     def render(self) -> Any:
         if self.render_mode not in (None, "ansi"):
             require("pygame", "render")
-        if not self._renderers:
+        renderers = self._renderers.value
+        if not renderers:
             creator = load_env_creator(self.original)
-            self._renderers.append(
-                creator(render_mode=self.render_mode, **self.original_keywords())
-            )
-        vars(self._renderers[0]).update(self.original_state())
-        return self._renderers[0].render()
+            renderers.append(creator(render_mode=self.render_mode, **self.original_keywords()))
+        vars(renderers[0]).update(self.original_state())
+        return renderers[0].render()
 
     def close(self) -> None:
-        while self._renderers:
-            self._renderers.pop().close()
+        while self._renderers.value:
+            self._renderers.value.pop().close()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import boolean, float32, float64
 
-from vecconn.compiler.cache import kernel
+from vecconn.train.jit.kernels import kernel
 
 _REALS, _FLAGS = float32[:, ::1], boolean[:, ::1]
 

@@ -13,9 +13,9 @@ import numba
 import numpy as np
 from numba import boolean, float32, float64, int64, types
 
-from vecconn.compiler.cache import kernel
-from vecconn.compiler.elementary import exp, log
-from vecconn.compiler.emit import INLINED
+from vecconn.train.jit.elementary import exp, log
+from vecconn.train.jit.kernels import kernel
+from vecconn.train.jit.primitives import INLINED
 
 MATRIX, VECTOR, INDICES, MASKS = float32[:, ::1], float32[::1], int64[::1], boolean[:, ::1]
 # Counts, masks, actions, their log-probabilities when taken, advantages, returns, coefficients.

@@ -16,10 +16,6 @@ from numba import float32, float64, int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from vecconn.compiler.atomics import fetch_add, get, put
-from vecconn.compiler.cache import kernel
-from vecconn.compiler.elementary import polynomial, sqrt
-from vecconn.compiler.emit import INLINED, POINTER, inlined, procedure
 from vecconn.train.distributions import (
     BATCH,
     INDICES,
@@ -28,6 +24,10 @@ from vecconn.train.distributions import (
     policy_gradient,
     value_gradient,
 )
+from vecconn.train.jit.atomics import fetch_add, get, put
+from vecconn.train.jit.elementary import polynomial, sqrt
+from vecconn.train.jit.kernels import kernel
+from vecconn.train.jit.primitives import INLINED, POINTER, inlined, procedure
 
 # Small enough for OpenBLAS to multiply 64 x 64 layers without packing them first.
 TILE = 128

@@ -1,96 +1,142 @@
-"""The seeds and options that the resets of a compiled batch apply."""
+"""The seeds and options that wait for the resets of a compiled batch."""
 
-import copy
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vecconn.backends.base import OptionsByEnv
 from vecconn.backends.compiled.attributes import Attributes
+from vecconn.backends.compiled.state import BatchState
+from vecconn.backends.compiled.storage import address_of
+from vecconn.backends.compiled.streams import Streams
+from vecconn.compiler.launcher import control
 from vecconn.core.seeding import Seeds
 from vecconn.environment.base import has_own_set_options
-from vecconn.environment.options import check_changeable, episode_options, parse_options
+from vecconn.environment.options import episode_options, parse_options
 
-# For each option, the envs that it is set for and their values.
-Changes = list[tuple[str, np.ndarray, Any]]
+
+class Change(NamedTuple):
+    """New values of one option. One value may stand for all."""
+
+    name: str
+    env_ids: np.ndarray
+    values: Sequence[object] | np.ndarray
+
+
+class Pending(NamedTuple):
+    mask: np.ndarray
+    values: np.ndarray
 
 
 class Resets:
-    """Holds what waits for a reset, and applies it just before.
+    """The kernel applies what waits, except for a class's own `set_options`, which is Python.
 
     Attributes:
-        schedules: The episode seeds of the envs that have some left.
+        pending: The options that change at a next reset.
+        held: By env, the options for its own `set_options`.
     """
 
-    def __init__(self, attributes: Attributes, seeds_used: np.ndarray) -> None:
-        self._attributes, self._seeds_used = attributes, seeds_used
-        self._plan, self._env = attributes.plan, attributes.env
-        self.schedules: dict[int, Seeds] = {}
+    def __init__(self, state: BatchState, attributes: Attributes, streams: Streams) -> None:
+        self._state, self._attributes, self._streams = state, attributes, streams
+        self._env = state.env
+        self.has_own = has_own_set_options(self._env)
+        self.pending: dict[str, Pending] = {}
+        self.held: dict[int, dict[str, Any]] = {}
+        self.is_waiting = False
 
-    def parse_options(self, env_ids: np.ndarray, options: OptionsByEnv, lasting: bool) -> Changes:
+    def parse(self, env_ids: np.ndarray, options: OptionsByEnv, lasting: bool) -> list[Change]:
         """What these options would change. Changes nothing itself."""
-        if not any(options):
+        if self.has_own or not any(options):
             return []
-        env, own = self._env, has_own_set_options(self._env)
-        alike = not own and len(set(map(id, options))) == 1
-        groups = [env_ids] if alike else env_ids[:, None]
-        changes: dict[str, tuple[list[Any], list[Any]]] = {}
-        for ids, given in zip(groups, options, strict=False):
-            given = (given or {}) if lasting else episode_options(env, given)
-            parsed = self._try_options(int(ids[0]), given) if own else parse_options(env, given)
+        env, plan = self._env, self._state.plan
+        alike = len(set(map(id, options))) == 1
+        changes: dict[str, tuple[list[np.ndarray], list[object]]] = {}
+        for ids, given in zip([env_ids] if alike else env_ids[:, None], options, strict=False):
+            parsed = parse_options(env, (given or {}) if lasting else episode_options(env, given))
             for name, value in parsed.items():
-                if name in self._plan.shared:
+                if name in plan.shared:
                     raise ValueError(f"`{name}` is shared by all envs. Swap it with `set_attr`.")
-                if name in self._plan.fields:
+                if name in plan.typed:
                     found = changes.setdefault(name, ([], []))
                     found[0].append(ids)
                     found[1].append(value)
-        return [(name, np.concatenate(ids), values) for name, (ids, values) in changes.items()]
+        return [
+            Change(name, np.concatenate(ids), values) for name, (ids, values) in changes.items()
+        ]
 
-    def _try_options(self, env_id: int, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Run the class's own `set_options` on a copy, and see what it changed."""
-        shared = [vars(self._env)[name] for name in self._plan.shared]
-        env = copy.deepcopy(self._attributes.detached(env_id), {id(each): each for each in shared})
-        before = dict(vars(env))
-        if options:
-            env.set_options(options)
-        changed = {n: v for n, v in vars(env).items() if n in options or v is not before.get(n)}
-        for name in changed.keys() - self._plan.fields.keys():
-            check_changeable(self._env, name, changed.pop(name))
-        return changed
+    def set_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:
+        for change in self.parse(env_ids, options, lasting=True):
+            self.postpone(change)
+        for env, given in zip(env_ids.tolist() if self.has_own else (), options, strict=False):
+            if given:
+                self.held.setdefault(env, {}).update(given)
+        self.publish()
 
-    def postpone(self, name: str, env_ids: np.ndarray, values: Any) -> None:
-        """Set a field at these envs' next resets."""
-        array, pending = self._attributes.arrays[name], self._attributes.pending
-        if name not in pending:
-            pending[name] = np.zeros(len(array), np.bool_), np.zeros_like(array)
-        mask, later = pending[name]
-        mask[env_ids], later[env_ids] = True, values
+    def postpone(self, change: Change) -> None:
+        """Set an option at these envs' next resets, once that is published."""
+        column = self._state.storage.plain[change.name]
+        if change.name not in self.pending:
+            self.pending[change.name] = Pending(
+                np.zeros(len(column), np.bool_), np.zeros_like(column)
+            )
+        mask, values = self.pending[change.name]
+        mask[change.env_ids], values[change.env_ids] = True, change.values
 
-    def prepare(self, env_ids: np.ndarray, seeds: Seeds | None, episode: Changes) -> None:
-        """Apply seeds, then lasting options, then those for this episode."""
-        attributes = self._attributes
-        if self.schedules:
-            seeds = list(map(self._scheduled, env_ids.tolist(), seeds or [None] * len(env_ids)))
-        if seeds:
-            attributes.streams.seed(env_ids, seeds)
-        for name, (mask, later) in list(attributes.pending.items()):
-            due = env_ids[mask[env_ids]]
-            attributes.write(name, due, later[due])
-            mask[due] = False
-            if not mask.any():
-                del attributes.pending[name]
-        for name, ids, values in episode:
-            if name in self._env._options:
-                self.postpone(name, ids, attributes.arrays[name][ids])
-            attributes.write(name, ids, values)
+    def forget(self, env_ids: np.ndarray, name: str | None = None) -> None:
+        """Drop what waits for one option, or for all."""
+        for each in self.pending.keys() & {name} if name else self.pending:
+            self.pending[each].mask[env_ids] = False
+        for env in env_ids.tolist() if self.held else ():
+            kept = {
+                key: value
+                for key, value in self.held.pop(env, {}).items()
+                if name not in (None, key)
+            }
+            self.held |= {env: kept} if kept else {}
 
-    def _scheduled(self, env_id: int, seed: int | None) -> int | None:
-        if seed is not None or env_id not in self.schedules:
-            return seed
-        first, *rest = self.schedules.pop(env_id)
-        self._seeds_used[env_id] += 1
-        if rest:
-            self.schedules[env_id] = rest
-        return first
+    def set_seeds(self, schedules: Mapping[int, Seeds]) -> None:
+        merged = self._streams.remaining() | dict(schedules)
+        self._streams.set_schedules({env: seeds for env, seeds in merged.items() if len(seeds)})
+        self.publish()
+
+    def publish(self) -> None:
+        """Tell the kernel what waits."""
+        state, runner, rows = self._state, self._state.runner, []
+        for name, (mask, values) in list(self.pending.items()):
+            is_over = not mask.any()
+            state.note_written(name, is_whole=is_over)
+            if is_over:
+                del self.pending[name]
+                continue
+            column = state.storage.plain[name]
+            rows.append([*map(address_of, (mask, values, column)), column.strides[0]])
+        runner.set_table(control.CHANGES, np.array(rows, np.int64))
+        runner.set_table(control.SCHEDULE, self._streams.schedule)
+        runner.words[control.NUM_CHANGES] = len(rows)
+        self.is_waiting = bool(rows) or self._streams.schedule is not None
+
+    def begin_episodes(
+        self, env_ids: np.ndarray, options: OptionsByEnv | None, changes: Sequence[Change]
+    ) -> None:
+        """Apply the held options, and then those for this episode, which the next reset undoes."""
+        if self.has_own:
+            for env, given in zip(env_ids.tolist(), options or [None] * len(env_ids), strict=True):
+                self._call_own(env, episode_options(self._env, given))
+        for name, ids, values in changes:
+            self.postpone(Change(name, ids, self._state.storage.plain[name][ids]))
+            self._state.write(name, ids, values)
+        if self.pending:
+            self.publish()
+
+    def _call_own(self, env: int, episode: Mapping[str, Any]) -> None:
+        if lasting := self.held.pop(env, None):
+            self._attributes.get_attr([env], "set_options", ((lasting,), {}))
+        if not episode:
+            return
+        names = self._env._options.keys() & self._state.plan.typed.keys()
+        before = {name: self._state.storage.plain[name].item(env) for name in names}
+        self._attributes.get_attr([env], "set_options", ((episode,), {}))
+        for name, value in before.items():
+            if name in episode or self._state.storage.plain[name][env] != value:
+                self.postpone(Change(name, np.array([env]), [value]))

@@ -1,65 +1,85 @@
-"""Calls a plan's kernel over a set of columns, on one thread or several."""
+"""Calls a kernel over a set of columns, on one thread or several."""
 
 import threading
 import weakref
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from vecconn.compiler import cache, control
-from vecconn.compiler.plan import Column, Plan
+from vecconn.backends.compiled.python_calls import PythonCalls
+from vecconn.backends.compiled.storage import Storage, address_of
+from vecconn.compiler.launcher import control
+from vecconn.compiler.launcher.plan import Column
+from vecconn.compiler.loading import loaded, runtime
 from vecconn.core import memory
 
 # With fewer envs a thread than this, handing work over costs more than it saves.
 _ENVS_PER_THREAD = 4096
-
-
-def load_kernel(plan: Plan) -> cache.Compiled:
-    def build(name: str) -> Any:
-        from vecconn.compiler import kernel  # Only a cache miss pays for this import.
-
-        return kernel.build(plan, name)
-
-    return cache.compiled(plan.key, build, plan.fingerprint.cacheable)
+_ENTRY_POINTS = {
+    control.STEP_TILE: "step_tile",
+    control.ATTEND_TILE: "attend_tile",
+    control.HAS_INVALID_ACTION: "has_invalid_action",
+}
 
 
 class Runner:
-    """Owns the control words. `kernel(address, frame, command)` runs a command."""
+    """Owns the control words. `run(address, frame, command)` runs a command.
 
-    def __init__(self, plan: Plan, num_envs: int, threads: int) -> None:
-        self.kernel, self.obstacle = load_kernel(plan)
+    Args:
+        columns: The arrays of the plan's columns, by name.
+    """
+
+    def __init__(self, storage: Storage, columns: Mapping[str, np.ndarray], threads: int) -> None:
+        self.kernel = kernel = storage.kernel
+        self.run, self.obstacle = runtime().run, kernel.obstacle
+        num_envs = len(columns["flagged"])
         self.threads = threads = max(1, min(threads, num_envs // _ENVS_PER_THREAD))
-        self._places = {name: control.COLUMNS + 2 * i for i, name in enumerate(plan.columns)}
-        lines = control.threads_offset(len(plan.columns))
-        layout = {"words": ((lines + threads * control.LINE,), np.dtype(np.int64))}
+        self._places = {c.name: control.COLUMNS + 2 * i for i, c in enumerate(kernel.columns)}
+        lines = control.COLUMNS + -(-len(kernel.columns) // 4) * 8
+        layout = {"words": ((lines + threads * control.THREAD_WORDS,), np.dtype(np.int64))}
         self.words = words = memory.allocate(layout)["words"]
         self.address, self._words = address_of(words), words.data
-        words[control.NUM_ENVS], words[control.THREADS] = num_envs, threads
-        words[control.STOP_ENV] = num_envs
+        words[control.NUM_ENVS] = words[control.STOP_ENV] = num_envs
+        words[control.THREADS], words[control.LINES] = threads, lines
+        words[control.OBSERVATIONS] = len(storage.plan.observations)
+        blocks = words[lines:].reshape(threads, -1)
         ends = -(-num_envs // control.TILE) * np.arange(1, threads + 1) // threads
-        words[lines + control.END_TILE :: control.LINE] = ends
-        words[lines + control.NEXT_TILE :: control.LINE] = ends
+        blocks[:, control.END_TILE] = blocks[:, control.NEXT_TILE] = ends
         # The kernel holds raw addresses, so the arrays must be kept alive here.
-        self._arrays: dict[str, np.ndarray] = {}
-        settings = {
-            "mode": control.MODE,
-            "time_limit": control.TIME_LIMIT,
-            "command": control.COMMAND,
-        }
-        for name, word in settings.items():
-            self.point(plan.columns[name], words[word:])
+        self._kept: dict[object, object] = {"storage": storage}
+        self._link(storage, {**columns, **storage.columns})
         self.bells = [threading.Lock() for _ in range(threads - 1)]
         stop = threading.Event()
         for thread, bell in enumerate(self.bells, 1):
             bell.acquire()
-            arguments = (self.kernel, words, thread, bell, stop)
+            arguments = (self.run, words, thread, bell, stop)
             threading.Thread(target=_help, args=arguments, name="vecconn", daemon=True).start()
-        self.close = weakref.finalize(self, _stop, self.bells, stop)
+        self.close = weakref.finalize(self, _stop, self.bells, stop, blocks[:, control.SCRATCH :])
+
+    def _link(self, storage: Storage, arrays: Mapping[str, np.ndarray]) -> None:
+        code = loaded(self.kernel.code)
+        for word, name in _ENTRY_POINTS.items():
+            self.words[word] = code.address(name)
+        if not self.obstacle:
+            self.words[control.SIMD_TILE] = code.address("simd_tile")
+        for column in self.kernel.columns:
+            if column.name in arrays:
+                self.point(column, arrays[column.name])
+        self.set_table(control.FLAGS, arrays["flagged"])
+        if storage.roots:
+            roots = np.array([address_of(arrays[name]) for name in storage.roots], np.int64)
+            self.set_table(control.ROOTS, roots)
+            self.set_table(control.HEAPS, arrays["heap"])
+            self.words[control.NUM_ROOTS] = len(roots)
+        self._python_calls = PythonCalls(storage)
+        self.set_uniform("python", self._python_calls.address)
+        self.set_uniform("grow", runtime().grow)
+        self.set_uniform("pool", address_of(storage.pool))
 
     def point(self, column: Column, array: np.ndarray) -> None:
         """Use this array for a column."""
         place = self._places[column.name]
-        self._arrays[column.name] = array
+        self._kept[column.name] = array
         self._words[place], self._words[place + 1] = address_of(array), column.stride
 
     def set_alike(self, column: Column, alike: bool) -> None:
@@ -67,9 +87,39 @@ class Runner:
         if column.role == "input":
             self._words[self._places[column.name] + 1] = 0 if alike else column.stride
 
+    def set_uniform(self, name: str, word: int) -> None:
+        self._words[self._places[name]] = word
 
-def address_of(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+    def set_table(self, word: int, array: np.ndarray | None) -> None:
+        """Put an array's address in one of the control words."""
+        self._kept[word] = array
+        self._words[word] = 0 if array is None else address_of(array)
+
+    def share(self, name: str, data: np.ndarray) -> None:
+        """Use this contiguous array for a shared field."""
+        self._kept[f"shared.{name}"] = data
+        steps = [int(np.prod(data.shape[axis:])) for axis in range(1, data.ndim)]
+        for leaf, word in enumerate([address_of(data), *data.shape, *steps]):
+            self.set_uniform(f"self.{name}.{leaf}", word)
+
+    def error(self, first_id: int) -> BaseException:
+        """The exception of the command that has just failed."""
+        env = int(self.words[control.FAILED_ENV])
+        failure, place = self.kernel.failure_of(int(self.words[control.FAILURE]))
+        made = self._python_calls.take_error(env, failure.cls)
+        error = failure.cls(*failure.arguments) if failure.arguments is not None else made
+        assert error is not None
+        where = f"(in env {first_id + env})"
+        if (
+            len(error.args) == 1
+            and isinstance(error.args[0], str)
+            and type(error).__module__ == "builtins"
+        ):
+            if not isinstance(error, KeyError):
+                error.args = (f"{error.args[0]} {where}" + (f"\n{place}" if place else ""),)
+                return error
+        error.add_note(f"Raised in env {first_id + env}." + (f"\n{place}" if place else ""))
+        return error
 
 
 def ring(bells: list[threading.Lock]) -> None:
@@ -78,12 +128,19 @@ def ring(bells: list[threading.Lock]) -> None:
             bell.release()
 
 
-def _stop(bells: list[threading.Lock], stop: threading.Event) -> None:
+def _stop(bells: list[threading.Lock], stop: threading.Event, scratch: np.ndarray) -> None:
     stop.set()
     ring(bells)
+    runtime().release(address_of(scratch), len(scratch), scratch.strides[0])
 
 
-def _help(kernel: Any, words: np.ndarray, thread: int, bell: Any, stop: threading.Event) -> None:
+def _help(
+    run: Callable[[int, int, int], int],
+    words: np.ndarray,
+    thread: int,
+    bell: threading.Lock,
+    stop: threading.Event,
+) -> None:
     address = address_of(words)
     while bell.acquire() and not stop.is_set():
-        kernel(address, 0, control.HELP + thread)
+        run(address, 0, control.HELP + thread)

@@ -1,14 +1,27 @@
-"""The random streams of a compiled batch, and the seeds that they came from."""
+"""The random streams of a compiled batch, the seeds that they came from, and those still to come."""
 
 import random
+from collections.abc import Mapping
 
 import numpy as np
 
-from vecconn.compiler.seeding import start_streams
-from vecconn.core.seeding import Seeds, generator_of, stream_of
+from vecconn.backends.compiled.storage import address_of
+from vecconn.compiler.launcher import control
+from vecconn.compiler.loading import runtime
+from vecconn.core.seeding import STREAM_WORDS, Seeds, generator_of, stream_of
 
-# Where `seeds` has this, the seed is in `large_seeds`.
-_ELSEWHERE = 2**64 - 1
+# Where the column has these, the seed is in `large_seeds`, or is the last one taken from a schedule.
+_ELSEWHERE, _SCHEDULED = 2**64 - 1, 2**64 - 2
+
+
+def _streams_of(seeds: list[int]) -> np.ndarray:
+    given = np.array([seed % 2**64 for seed in seeds], np.uint64)
+    streams = np.empty((len(seeds), STREAM_WORDS), np.uint64)
+    runtime().start_streams(address_of(given), address_of(streams), len(seeds))
+    for index, seed in enumerate(seeds):
+        if seed >= 2**64:
+            streams[index] = stream_of(np.random.default_rng(seed))
+    return streams
 
 
 class Streams:
@@ -16,31 +29,33 @@ class Streams:
 
     Attributes:
         large_seeds: The `np_random_seed` of envs where it does not fit the column.
+        schedule: What the kernel takes seeds from at a reset; None if no env has any left.
     """
 
     def __init__(self, columns: dict[str, np.ndarray], everyone: np.ndarray) -> None:
-        self._words, self._seeds = columns["streams"], columns["seeds"]
+        self._words, self._seeds, self._used = (
+            columns[n] for n in ("streams", "seeds", "seeds_used")
+        )
         self.large_seeds: dict[int, int] = {}
+        self.schedule: np.ndarray | None = None
+        self._scheduled: list[int | None] = []
+        self._next_rows = self._stop_rows = self._rows = np.zeros(0, np.int64)
         first = random.SystemRandom().getrandbits(62)
         self.seed(everyone, range(first, first + len(everyone)))
 
     def seed(self, env_ids: np.ndarray, seeds: Seeds) -> None:
         """An env whose seed is None keeps its stream."""
-        if type(seeds) is range and seeds.stop < _ELSEWHERE:
+        if type(seeds) is range and seeds.stop < _SCHEDULED:
             self._seeds[...] = np.arange(seeds.start, seeds.stop, dtype=np.uint64)
-            start_streams(self._seeds, self._words.ravel())
+            runtime().start_streams(address_of(self._seeds), address_of(self._words), len(seeds))
             return
-        small = {}
-        for env, seed in zip(env_ids.tolist(), seeds, strict=True):
-            if seed is not None and seed < _ELSEWHERE:
-                small[env] = seed
-            elif seed is not None:
-                self.assign(env, np.random.default_rng(seed), seed)
-        rows = np.fromiter(small, np.int64, len(small))
-        self._seeds[rows] = given = np.fromiter(small.values(), np.uint64, len(small))
-        words = self._words[rows]
-        start_streams(given, words.ravel())
-        self._words[rows] = words
+        given = {
+            env: seed for env, seed in zip(env_ids.tolist(), seeds, strict=True) if seed is not None
+        }
+        rows = list(given)
+        self._words[rows] = _streams_of(list(given.values()))
+        self._seeds[rows] = [seed if seed < _SCHEDULED else _ELSEWHERE for seed in given.values()]
+        self.large_seeds |= {env: seed for env, seed in given.items() if seed >= _SCHEDULED}
 
     def assign(self, env: int, generator: np.random.Generator, seed: int | None) -> None:
         """Go on from a generator. With no `seed`, the env's stays."""
@@ -54,4 +69,36 @@ class Streams:
 
     def seed_of(self, env: int) -> int:
         seed = self._seeds.item(env)
+        if seed == _SCHEDULED and self.schedule is not None:
+            taken = reversed(self._scheduled[: self._next_rows[env]])
+            return next(seed for seed in taken if seed is not None)
         return self.large_seeds[env] if seed == _ELSEWHERE else seed
+
+    def remaining(self) -> dict[int, Seeds]:
+        """The seeds that envs have left. The column of seeds then no longer needs the schedule."""
+        if self.schedule is None:
+            return {}
+        for env in np.flatnonzero(self._seeds == _SCHEDULED).tolist():
+            self.large_seeds[env], self._seeds[env] = self.seed_of(env), _ELSEWHERE
+        left = np.flatnonzero(self._next_rows < self._stop_rows).tolist()
+        return {env: self._scheduled[self._next_rows[env] : self._stop_rows[env]] for env in left}
+
+    def set_schedules(self, schedules: Mapping[int, Seeds]) -> None:
+        """Replace all. An entry that is None lets the env's stream go on."""
+        self._scheduled = [seed for seeds in schedules.values() for seed in seeds]
+        if not self._scheduled:
+            self.schedule = None
+            return
+        self._next_rows, self._stop_rows = np.zeros((2, len(self._seeds)), np.int64)
+        stops = np.cumsum([len(seeds) for seeds in schedules.values()])
+        self._stop_rows[list(schedules)], self._next_rows[list(schedules)] = stops, [0, *stops[:-1]]
+        seeds = [seed or 0 for seed in self._scheduled]
+        shown = np.array([min(seed, _SCHEDULED) for seed in seeds], np.uint64)
+        self._rows = np.column_stack([_streams_of(seeds), shown])
+        self._rows[[seed is None for seed in self._scheduled]] = 0
+        parts = {
+            **{control.NEXT_ROWS: self._next_rows, control.STOP_ROWS: self._stop_rows},
+            **{control.ROWS: self._rows, control.STREAMS: self._words},
+            **{control.SEEDS: self._seeds, control.SEEDS_USED: self._used},
+        }
+        self.schedule = np.array([address_of(parts[word]) for word in sorted(parts)], np.int64)

@@ -174,14 +174,14 @@ def _struct_field(frame: Frame, owner: Value, name: str) -> Value | None:
 def _own_or_inherited(frame: Frame, own: Value, owner: Value, defined: object, name: str) -> Value:
     if isinstance(defined, types.MemberDescriptorType):
         defined = MISSING
-    if not _may_be_unbound(own):
+    if not may_be_unbound(own):
         return own
     return frame.dispatch(
         own, lambda held: _inherited(frame, owner, defined, name) if held.type is UNBOUND else held
     )
 
 
-def _may_be_unbound(value: Value) -> bool:
+def may_be_unbound(value: Value) -> bool:
     return value.type is UNBOUND or UNBOUND.kind in getattr(value.type, "members", ())
 
 
@@ -278,7 +278,7 @@ def _of_env(frame: Frame, env: Value, name: str) -> Value:
 def get(frame: Frame, owner: Value, name: str) -> Value:
     def required(member: Value) -> Value:
         found = find(frame, member, name)
-        if not _may_be_unbound(found):
+        if not may_be_unbound(found):
             return found
         if found.type is UNBOUND:
             _refuse_if_certain(frame, member, name)

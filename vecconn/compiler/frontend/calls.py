@@ -75,7 +75,7 @@ def call(frame: Frame, callee: Value, arguments: Sequence[Value], keywords: Keyw
         is_foreign(target) or is_ours(target)
     )
     given = callee, *arguments, *keywords.values()
-    if not is_users and any(each.type is UNKNOWN for each in given):
+    if frame.program.has_refused and not is_users and any(each.type is UNKNOWN for each in given):
         return Value(UNKNOWN)
     if isinstance(of, Struct) and isinstance(of.head, Closure):
         return _call_function(frame, _closure(callee, of.head), arguments, keywords)

@@ -12,7 +12,9 @@ Stack = tuple[str | None, ...]
 
 
 class Kind(enum.Enum):
-    """What an operation does. `Interpreter` has a method of the same name for each."""
+    """What an operation does. `Interpreter` has a method `on_...` for each."""
+
+    __hash__ = object.__hash__  # Enum's own is slow.
 
     CONSTANT = "constant"
     LOAD = "load"

@@ -8,7 +8,7 @@ import numpy as np
 
 from vecconn.compiler import ir
 from vecconn.compiler.errors import RUN_AS_PYTHON, CompileError, Refusal, RefusedError
-from vecconn.compiler.frontend.code import Edge, Kind, Operation
+from vecconn.compiler.frontend.code import Edge, Kind, Operation, Stack
 from vecconn.compiler.frontend.flow import Loop, flow_of
 from vecconn.compiler.frontend.frame import Frame
 from vecconn.compiler.frontend.program import Program, Specialisation
@@ -138,6 +138,7 @@ class Control(Frame):
 
     def _go_on_after(self, refusal: Refusal) -> None:
         """Note a refusal, and look for more in the code that follows."""
+        self.program.has_refused = True
         self.specialisation.refusals.append(refusal._replace(place=self.place))
         self.variables |= dict.fromkeys(self.operation.targets, Value(UNKNOWN))
         for edge in self.operation.edges:
@@ -186,9 +187,9 @@ class Control(Frame):
         """Type the body again and again, until what comes round fits what went in."""
         before, entering = self.block, self.variables
         carried = self._carried.setdefault((loop.header, self._turns), {})
-        cursor = self.flow.blocks[loop.header].stack[-1:]
+        stack = self.flow.blocks[loop.header].stack
         for name, value in entering.items():
-            if name in loop.assigned or name in cursor:
+            if name in loop.assigned or name in stack[-1:]:
                 start = loosened(value.type) if name in loop.assigned else value.type
                 carried[name] = self.inference.join(carried.get(name, NEVER), start)
         arrivals = {offset: list(each) for offset, each in self._arrivals.items()}
@@ -199,7 +200,7 @@ class Control(Frame):
             self.block, self.variables = header, entering | changing
             self._run_body(loop)
             back = self._arrivals.pop(loop.header, [])
-            if not self._widen(carried, back):
+            if not self._widen(carried, back, entering, stack):
                 break
             self._arrivals = {offset: list(each) for offset, each in arrivals.items()}
             self.returns, self.specialisation.refusals = list(returns), list(refusals)
@@ -207,9 +208,13 @@ class Control(Frame):
             atoms = [a for name, of in carried.items() for a in self.convert(values[name], of)]
             self.block.exit = ir.Jump(header, tuple(atoms))
 
-    def _widen(self, carried: dict[str, Type], back: list[_Arrival]) -> bool:
+    def _widen(self, carried: dict[str, Type], back: list[_Arrival], entering: Variables, stack: Stack) -> bool:
         before = dict(carried)
         for arrival in back:
+            # A generator that resumes in an inner loop comes round through the outer one.
+            for name in entering.keys() & stack:
+                if arrival.variables[name] is not entering[name]:
+                    carried.setdefault(name, entering[name].type)
             for name in carried:
                 carried[name] = self.inference.join(carried[name], arrival.variables[name].type)
         return carried != before

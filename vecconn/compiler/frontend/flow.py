@@ -96,10 +96,22 @@ class Flow:
                     "this generator's loops are too tangled to compile.",
                     "Collect the items in a list, and return that.",
                 )
-            self._schedules[entry] = self._nest(loops.order, loops.bodies)
+            self._schedules[entry] = self._nest(entry, loops.order, loops.bodies)
         return self._schedules[entry]
 
-    def _nest(self, order: list[int], bodies: dict[int, set[int]]) -> list[int | Loop]:
+    def _ways_out(self, entry: int, header: int) -> set[int]:
+        """The blocks that only the body of a `for` leads to. If it is unrolled, so are they."""
+        first = self.blocks[header].operations[0]
+        if first.kind is not Kind.NEXT:
+            return set()
+        body = first.edges[0].offset
+
+        def around(offset: int) -> list[int]:
+            return [each for each in self._successors[offset] if (offset, each) != (header, body)]
+
+        return set(graphs.postorder([body], around)) - set(graphs.postorder([entry], around))
+
+    def _nest(self, entry: int, order: list[int], bodies: dict[int, set[int]]) -> list[int | Loop]:
         steps: list[int | Loop] = []
         taken: set[int] = set()
         for offset in order:
@@ -109,11 +121,11 @@ class Flow:
                 steps.append(offset)
                 continue
             body = bodies[offset]
-            taken |= body
-            inner = [each for each in order if each in body and each != offset]
+            taken |= (extent := body | self._ways_out(entry, offset))
+            inner = [each for each in order if each in extent and each != offset]
             operations = [operation for each in body for operation in self.blocks[each].operations]
             assigned = {name for operation in operations for name in operation.targets}
-            steps.append(Loop(offset, [offset, *self._nest(inner, bodies)], assigned))
+            steps.append(Loop(offset, [offset, *self._nest(entry, inner, bodies)], assigned))
         return steps
 
 

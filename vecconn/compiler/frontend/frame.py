@@ -1,6 +1,7 @@
 """What the handlers of Python's constructs work with while one function is being typed."""
 
 import abc
+import types
 from collections.abc import Callable, Hashable, Mapping
 from typing import NoReturn
 
@@ -27,6 +28,7 @@ from vecconn.compiler.world import BAKED_ITEMS
 
 Keywords = Mapping[str, Value]
 NO_KEYWORDS: Keywords = {}
+_SIMPLE = {type(None), str, type, types.FunctionType, types.ModuleType, *forms.NUMBERS}
 
 
 class Frame(Builder, abc.ABC):
@@ -74,8 +76,8 @@ class Frame(Builder, abc.ABC):
         self.leave_with(self.status_of(cls, *arguments))
         raise UnreachableError
 
-    def fail_if(self, condition: ir.Atom, cls: type[BaseException], message: str) -> None:
-        self.block, onward = self.fork(condition)
+    def fail_if(self, condition: ir.Atom, cls: type[BaseException], message: str, is_guard: bool = False) -> None:
+        self.block, onward = self.fork(condition, is_guard)
         self.leave_with(self.status_of(cls, message))
         self.block = onward
 
@@ -83,6 +85,8 @@ class Frame(Builder, abc.ABC):
 
     def lift(self, value: object, origin: Origin) -> Value:
         """A live object, as a constant."""
+        if type(value) in _SIMPLE:
+            return Value(Constant(value))
         of = self.inference.describe(value, origin)
         return Value(of, self._atoms_of(value, of))
 
@@ -118,7 +122,7 @@ class Frame(Builder, abc.ABC):
 
     # The heap.
 
-    def site(self, cls: type, keys: tuple[object, ...] | None = None, role: str = "") -> Site:
+    def site(self, cls: type, keys: tuple[object, ...] | None = None, role: Hashable = "") -> Site:
         """The site of the objects of a class that the operation at hand makes."""
         sites, key = self.specialisation.sites, (self.position(), cls, repr(keys), role)
         if key not in sites:

@@ -111,7 +111,7 @@ class Inference:
         dropped.merged_into = kept
         kept.samples += dropped.samples
         kept.outline.readers |= dropped.outline.readers
-        kept.names.readers |= dropped.names.readers
+        dropped.names.changed()
         if dropped.samples:
             kept.names.changed()
         for name, field in dropped.fields.items():

@@ -37,7 +37,7 @@ from vecconn.compiler.frontend.values import (
     variables,
 )
 from vecconn.compiler.kernel import Failure
-from vecconn.compiler.library import cursors, exceptions, functions, syntax
+from vecconn.compiler.library import cursors, exceptions, functions, registry, syntax
 from vecconn.compiler.library.arrays import elementwise
 from vecconn.compiler.world import MISSING
 
@@ -47,6 +47,7 @@ _TAKE_UNKNOWN = {Kind.MOVE, Kind.LOAD, Kind.CALL, Kind.BRANCH, Kind.NEXT, Kind.R
 _HARMLESS = {Kind.CONSTANT, Kind.LOAD, Kind.GLOBAL, Kind.LOAD_CELL, Kind.ATTRIBUTE, Kind.TUPLE}
 _HARMLESS_ROUTINES = {"get_item", "make_slice", "negative"}
 _FORMATTING = ("format_value", "join_text")
+_LITERAL = Origin("a literal")
 _DONE = Constant(cursors.DONE)
 
 
@@ -55,6 +56,7 @@ def interpret(program: Program, specialisation: Specialisation) -> Summary:
     try:
         return Interpreter(program, specialisation).summarise()
     except RefusedError as error:
+        program.has_refused = True
         code = specialisation.body.code
         if specialisation.is_library or code.co_filename == "<string>":
             return Summary(UNKNOWN, refusal=error.refusal)
@@ -120,10 +122,10 @@ class Interpreter(Control):
             self.waiting = {each for each in self.waiting if each.consumer is not operation}
             if not _is_harmless(operation):
                 self.stop_waiting()
-        if kind not in _TAKE_UNKNOWN and any(each.type is UNKNOWN for each in arguments):
+        if self.program.has_refused and kind not in _TAKE_UNKNOWN and any(each.type is UNKNOWN for each in arguments):
             result = Value(UNKNOWN)
         else:
-            result = getattr(self, f"on_{kind.value}")(*arguments)
+            result = _HANDLERS[kind](self, *arguments)
         if result is not None and operation.targets:
             self.variables[operation.targets[0]] = result
         if operation.edges:
@@ -132,7 +134,7 @@ class Interpreter(Control):
     # Variables.
 
     def on_constant(self) -> Value:
-        return self.lift(self.operation.constant, Origin("a literal"))
+        return self.lift(self.operation.constant, _LITERAL)
 
     def on_move(self, value: Value) -> Value:
         return value
@@ -142,9 +144,9 @@ class Interpreter(Control):
 
     def bound(self, value: Value, error: type[Exception]) -> Value:
         """The value of a variable, which must have been assigned."""
-        members = [each for each in members_of(value.type) if each is not UNBOUND]
-        if len(members) == len(list(members_of(value.type))):
+        if not attributes.may_be_unbound(value):
             return value
+        members = [each for each in members_of(value.type) if each is not UNBOUND]
         name = self.operation.arguments[0]
         message = f"cannot access the variable '{name}' before it has a value"
         if name == ".handled":
@@ -315,8 +317,8 @@ class Interpreter(Control):
         def spread(pair: list[Value]) -> Value:
             function, items = pair
             if tuple_items(items.type) is None:
-                count = constant(_missing_arguments(function, by_name))
-                items = self.run(syntax.as_arguments, items, count)
+                items = self.run(syntax.as_arguments, items, constant(_most_arguments(function)))
+                return self.dispatch_all([function, items], spread)
             return self.call(function, *items.items(), keywords=by_name)
 
         return self.dispatch_all([callee, self.run(syntax.as_tuple, positional)], spread)
@@ -338,7 +340,9 @@ class Interpreter(Control):
             self.follow(self.operation.edges[0 if known_value(tested.type) else 1])
             return
         before, found = self.variables, tested.narrowing
-        blocks = self.fork(ir.TRUE if tested.type is UNKNOWN else tested.atoms[0])
+        blocks = self.fork(
+            ir.TRUE if tested.type is UNKNOWN else tested.atoms[0], self.body.code in registry.GUARDS
+        )
         for self.block, edge, taken in zip(
             blocks, self.operation.edges, (True, False), strict=True
         ):
@@ -420,6 +424,9 @@ class Interpreter(Control):
         raise UnreachableError
 
 
+_HANDLERS = {kind: getattr(Interpreter, f"on_{kind.value}") for kind in Kind}
+
+
 def _acts(instruction: ir.Instruction) -> bool:
     return not isinstance(instruction.operation, ir.Compute | ir.Load | ir.ReadSlot)
 
@@ -450,16 +457,17 @@ def _describes_an_error(operation: Operation) -> bool:
     return consumer.consumer.kind is Kind.RAISE
 
 
-def _missing_arguments(function: Value, keywords: Keywords) -> int | None:
-    """How many positional arguments a function takes, if that is one number."""
-    bound = 0
+def _most_arguments(function: Value) -> int | None:
+    """How many positional arguments a function or a class of the user's takes at most."""
     if isinstance(function.type, Struct) and function.type.head is functions.Method:
-        function, bound = function.items()[0], 1
-    target = function.type.value if isinstance(function.type, Constant) else None
-    if not isinstance(target, types.FunctionType) or target.__defaults__ or keywords:
-        return None
-    return (
-        None
-        if target.__code__.co_flags & inspect.CO_VARARGS
-        else target.__code__.co_argcount - bound
-    )
+        function = function.items()[0]
+    if isinstance(function.type, Struct) and isinstance(function.type.head, Closure):
+        code = function.type.head.code
+    else:
+        target = getattr(function.type, "value", None)
+        if isinstance(target, type):
+            target = target.__new__ if issubclass(target, tuple) else target.__init__  # type: ignore[misc]
+        if not isinstance(target, types.FunctionType):
+            return None
+        code = target.__code__
+    return None if code.co_flags & inspect.CO_VARARGS else code.co_argcount

@@ -259,7 +259,7 @@ def _call_python(
     frame: Frame, function: Value, arguments: Value, result: Type
 ) -> tuple[ir.Atom, Value]:
     """Returns 0 or a number from 1 in `PYTHON_ERRORS`, and the buffer of the result."""
-    sites = [frame.site(registry.Buffer, role=role) for role in ("arguments", "result")]
+    sites = [frame.site(registry.Buffer, role=(role, arguments.type.kind, result)) for role in ("arguments", "result")]
     passed, returned = (Value(Reference(site), (frame.allocate(site),)) for site in sites)
     frame.store(passed, ITEM, arguments)
     frame.inference.widen(sites[1], ITEM, result)
@@ -279,6 +279,26 @@ def report(frame: Frame, cls: Value, arguments: Value) -> None:
 @intrinsic(primitives.in_python)
 def _in_python(frame: Frame, function: Value, like: Value, *arguments: Value) -> Value:
     given = struct(tuple, arguments)
+    if like.type != Constant(...):
+        return _in_python_as(frame, function, like, given)
+    return _split(frame, given, lambda each: _in_python_as(frame, function, like, each))
+
+
+def _split(frame: Frame, value: Value, handle: Callable[[Value], Value]) -> Value:
+    """`dispatch`, also on the items of tuples."""
+
+    def from_position(items: list[Value], position: int) -> Value:
+        if position == len(items):
+            return handle(struct(class_of(value.type), items))
+        before, after = items[:position], items[position + 1 :]
+        return _split(frame, items[position], lambda it: from_position([*before, it, *after], position + 1))
+
+    if isinstance(value.type, Union):
+        return frame.dispatch(value, lambda member: _split(frame, member, handle))
+    return handle(value) if tuple_items(value.type) is None else from_position(value.items(), 0)
+
+
+def _in_python_as(frame: Frame, function: Value, like: Value, given: Value) -> Value:
     result = loosened(like.type)
     if like.type == Constant(...):
         try:
@@ -306,7 +326,7 @@ def _sample(frame: Frame, of: Type) -> Any:
     if isinstance(of, Struct) and class_of(of) is np.ndarray:
         memory, _, shape, _ = of.items
         assert isinstance(memory, Memory)
-        sizes = [known_value(each) if is_known(each) else 3 for each in tuple_items(shape) or ()]
+        sizes = [is_known(each) and known_value(each) or 3 for each in tuple_items(shape) or ()]
         values = np.random.default_rng(0).uniform(1, 2, sizes)  # type: ignore[arg-type]
         return np.asarray(values).astype(memory.element)
     raise RefusedError(f"this does not compile for a {name_of(of)}.", "Pass numbers and arrays.")
@@ -372,6 +392,8 @@ def _atomic(frame: Frame, operation: Value, *operands: Value) -> Value:
 @intrinsic(primitives.pick)
 def _pick(frame: Frame, items: Value, index: Value) -> Value:
     def choose(each: Value) -> Value:
+        if tuple_items(each.type) is None:  # The keys of a container that has just been generalised.
+            raise UnreachableError
         if not is_known(index.type):
             return frame.pick(each.items(), _index(frame, index))
         if not 0 <= _given(index) < len(each.items()):
@@ -415,6 +437,13 @@ def _copy_fields(frame: Frame, source: Value, convert: Value, target: Value) -> 
         held = frame.load(source, name)
         frame.store(target, name, frame.dispatch(held, converted))
     return NONE
+
+
+@intrinsic(primitives.site_name)
+def _site_name(frame: Frame, record: Value) -> Value:
+    site = _site(record).site.find()
+    site.names.readers.add(frame.specialisation)
+    return constant(f"site {id(site)}")
 
 
 @intrinsic(primitives.will_write)

@@ -145,7 +145,7 @@ def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value
     if function is operator.truediv:
         if cls is float and not (is_known(right.type) and known_value(right.type)):
             zero = frame.compute("fcmp oeq", "i1", b, ir.Literal("double", 0))
-            frame.fail_if(zero, ZeroDivisionError, "division by zero")
+            frame.fail_if(zero, ZeroDivisionError, "division by zero", is_guard=True)
         name = "fdiv"
     elif kind_of(cls) == "f":
         name = f"f{_INSTRUCTIONS[function]}"
@@ -156,7 +156,7 @@ def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value
     if cls is int and name in ("add", "sub", "mul"):
         if frame.is_checked:
             frame.fail_if(
-                frame.compute(f"{name} overflows", "i1", a, b), OverflowError, arithmetic.OVERFLOW
+                frame.compute(f"{name} overflows", "i1", a, b), OverflowError, arithmetic.OVERFLOW, is_guard=True
             )
         else:
             name += " nsw"

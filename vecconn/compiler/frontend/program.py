@@ -91,6 +91,7 @@ class Program:
 
     Attributes:
         pool: The constant objects whose addresses the code uses, with their types.
+        has_refused: Whether any value may be unknown.
         catches: Whether the user's code handles exceptions.
     """
 
@@ -103,6 +104,7 @@ class Program:
         self.pool: list[tuple[object, Type]] = []
         self.python_calls: list[PythonCall] = []
         self.catches, self.catching = False, Fact()
+        self.has_refused = False
         self.entries: dict[str, Specialisation] = {}
         self._copies: dict[Hashable, Specialisation] = {}
         self._counts: dict[Body, int] = {}

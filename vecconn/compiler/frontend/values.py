@@ -179,9 +179,9 @@ class Builder:
 
     # Control flow.
 
-    def fork(self, condition: ir.Atom) -> tuple[ir.Block, ir.Block]:
+    def fork(self, condition: ir.Atom, is_guard: bool = False) -> tuple[ir.Block, ir.Block]:
         blocks = ir.Block(), ir.Block()
-        self.block.exit = ir.Branch(condition, *blocks)
+        self.block.exit = ir.Branch(condition, *blocks, is_guard)
         return blocks
 
     def meet(self, arrivals: Sequence[tuple[ir.Block, Sequence[Value]]]) -> list[Value]:

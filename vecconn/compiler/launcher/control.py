@@ -15,7 +15,7 @@ FLAGGED_AND_SEEDED = 2
 
 # Words, in cache lines of eight. A command covers the envs from `FIRST_ENV` to before `STOP_ENV`.
 NUM_ENVS, THREADS, COMMAND, FIRST_ENV, STOP_ENV, OBSERVATIONS, LINES, FLAGS = range(8)
-STEP_TILE, ATTEND_TILE, HAS_INVALID_ACTION, HEAPS, ROOTS, NUM_ROOTS = range(8, 14)
+STEP_TILE, ATTEND_TILE, HAS_INVALID_ACTION, SIMD_TILE, HEAPS, ROOTS, NUM_ROOTS = range(8, 15)
 CHANGES, NUM_CHANGES, SCHEDULE, FAILED_ENV, FAILURE = range(16, 21)
 FINISHED_TILES = 24
 # Then an address and a stride for each column, and from `LINES` on, a block for each thread.

@@ -1,9 +1,11 @@
 """Whether a step loop runs several envs an instruction, and what stops it if not."""
 
 import re
+from collections.abc import Sequence
 
-from vecconn.compiler import graphs, ir
-from vecconn.compiler.launcher.plan import STREAM_SLOT
+from vecconn.compiler import ir
+from vecconn.compiler.launcher.plan import STREAM_SLOT, Column
+from vecconn.compiler.launcher.tiles import STAGED_ITEMS
 from vecconn.compiler.native.module import HEAP, SCRATCH, Module
 from vecconn.compiler.optimise import placement
 
@@ -12,24 +14,23 @@ _SCALAR_ONLY = (
 )
 
 
-def _operations(entry: ir.Function) -> list[ir.Operation]:
-    reached = graphs.postorder([entry], ir.Function.callees)
-    return [each.operation for function in reached for each in function.instructions()]
-
-
-def allocates(step: ir.Function) -> bool:
-    return any(isinstance(o, ir.Allocate) and o.region != "stack" for o in _operations(step))
-
-
-def draws(step: ir.Function) -> bool:
+def _draws(step: ir.Function) -> bool:
     return ir.Slot(STREAM_SLOT, "ptr") in placement.all_slots(step)
+
+
+def is_candidate(step: ir.Function, columns: Sequence[Column]) -> bool:
+    """Whether all that a step changes is staged, so that a failed try at it can be undone."""
+    used = {slot.name for slot in placement.all_slots(step)}
+    large = (c for c in columns if c.name.startswith("self.") and c.size > STAGED_ITEMS)
+    if step.callees() or _draws(step) or "python" in used or any(c.slot in used for c in large):
+        return False
+    operations = (instruction.operation for instruction in step.instructions())
+    return all(each.region == "stack" for each in operations if isinstance(each, ir.Allocate))
 
 
 def obstacle(step: ir.Function, module: Module, optimised: str) -> str:
     """Why a step loop is not SIMD across envs; empty if it is."""
-    (loop,) = re.findall(
-        r"^define [^\n]*@step_tile\.loop.*?^}", optimised, re.DOTALL | re.MULTILINE
-    )
+    loop = "".join(re.findall(r"^define [^\n]*@simd_tile\.loop.*?^}", optimised, re.DOTALL | re.MULTILINE))
     if _stores_clocks(loop):
         return ""
     used = set(module.slots_used(step))
@@ -37,7 +38,7 @@ def obstacle(step: ir.Function, module: Module, optimised: str) -> str:
         return "`step` calls Python, to format text or for a part of NumPy that is not compiled"
     if used & {HEAP, SCRATCH}:
         return "`step` makes objects that last, or lists or arrays whose size is not fixed"
-    if draws(step):
+    if _draws(step):
         return "`step` draws random numbers, which takes 128-bit arithmetic"
     if scalar := re.search(_SCALAR_ONLY, loop):
         return f"`step` calls `{scalar[1]}`, which has no SIMD form"

@@ -100,13 +100,21 @@ def _attend(words: int, own: int, first: int, count: int, tasks: int) -> int:
 
 
 @unchecked
+def _step(words: int, own: int, first: int, count: int) -> int:
+    exact, simd, scratch = _get(words, c.STEP_TILE), _get(words, c.SIMD_TILE), own + 8 * c.SCRATCH
+    failure = external(int, simd or exact, words, first, count, scratch, 0, 0)
+    if not (simd and failure):
+        return failure
+    row = c.TILE - (failure >> c.ROW_SHIFT)
+    return external(int, exact, words, first + row, 1, scratch, 0, 0) - (row << c.ROW_SHIFT)
+
+
+@unchecked
 def _run_envs(words: int, own: int, first: int, count: int) -> int:
     command = _get(words, c.COMMAND)
     if command in (c.PREPARE, c.RESET):
         return _attend(words, own, first, count, c.RESTART if command == c.RESET else 0)
-    failure = external(
-        int, _get(words, c.STEP_TILE), words, first, count, own + 8 * c.SCRATCH, 0, 0
-    )
+    failure = _step(words, own, first, count)
     is_waiting = _get(words, c.SCHEDULE) | _get(words, c.NUM_CHANGES)
     if failure:
         return failure

@@ -14,10 +14,11 @@ from vecconn.compiler.launcher import control
 from vecconn.compiler.launcher.plan import Column
 from vecconn.compiler.native import arenas
 from vecconn.compiler.native.instructions import in_memory
-from vecconn.compiler.native.module import DEPTH, SCRATCH, Module
+from vecconn.compiler.native.module import DEPTH, NOT_UNROLLED, SCRATCH, Module
+from vecconn.compiler.optimise.guards import FAILED, TENTATIVE
 
 # An entry of up to this many items is copied to the stack, where LLVM turns it into registers.
-_STAGED_ITEMS = 32
+STAGED_ITEMS = 32
 _PARAMETERS = "i64 %words, i64 %first, i64 %count, i64 %arena, i64 %list, i64 %tasks"
 
 
@@ -63,7 +64,10 @@ class TileLoop:
         self, module: Module, name: str, row: ir.Function, columns: Sequence[Column], dense: bool
     ) -> None:
         self.module, self.name, self.row, self.dense = module, name, row, dense
+        self.is_tentative = row.name == TENTATIVE
         self.slots = {slot.name: slot for slot in module.slots_used(row)}
+        if self.is_tentative:
+            self.slots[FAILED.name] = FAILED
         self.columns = {
             position: column
             for position, column in enumerate(columns)
@@ -73,9 +77,8 @@ class TileLoop:
         self.before: list[str] = []
         self.after: list[str] = []
 
-    def write(self, written: set[ir.Slot], is_simd: bool) -> None:
+    def write(self, written: set[ir.Slot]) -> None:
         """`written` are the slots that the row function may change."""
-        self.is_simd = is_simd
         loads, arguments = ["%table = inttoptr i64 %words to ptr"], []
         for position, column in self.columns.items():
             name = _name_of(column, position)
@@ -105,6 +108,7 @@ class TileLoop:
         if name not in self.slots:
             return
         slot, kind = self._slot(name), self.slots[name].primitive
+        kind = in_memory(kind)
         if kind != "i64":
             self.before.append(
                 f"{slot}.cast = {'inttoptr' if kind == 'ptr' else 'trunc'} i64 {word} to {kind}"
@@ -114,8 +118,16 @@ class TileLoop:
 
     def _bind_launcher(self) -> None:
         self.before.append("%env = add i64 %first, %row")
-        for name, word in {"env": "%env", "tasks": "%tasks", DEPTH.name: "0"}.items():
+        for name, word in {FAILED.name: "0", "env": "%env", "tasks": "%tasks", DEPTH.name: "0"}.items():
             self._set_word(name, word)
+        outcome = "%status = add i32 %raised, 0"
+        if self.is_tentative:
+            flag = self._slot(FAILED.name)
+            outcome = f"%flag = load i8, ptr {flag}\n%wide = zext i8 %flag to i32\n"
+            outcome += "%status = or i32 %raised, %wide\n%undo = icmp ne i32 %status, 0"
+            # This keeps LLVM from sinking the loads into branches, where they would need masks.
+            self.before.append("call void @llvm.sideeffect()")
+        self.after.insert(0, f"%raised = extractvalue {{i32}} %returned, 0\n{outcome}")
         self._set_word(SCRATCH.name, "%arena")
         if SCRATCH.name in self.slots:
             # Each env reuses the memory of the one before, under other types: hence the fence.
@@ -138,12 +150,10 @@ class TileLoop:
                 f"{name}.old = load {kind}, ptr {home}\nstore {kind} {name}.old, ptr {slot}"
             )
             if is_written:
-                self.after.append(
-                    f"{name}.new = load {kind}, ptr {slot}\nstore {kind} {name}.new, ptr {home}"
-                )
+                self._write_back(column, name, kind, slot)
             return
         place = home
-        if self.dense and column.role != "memory" and 0 < column.size <= _STAGED_ITEMS:
+        if self.dense and column.role != "memory" and 0 < column.size <= STAGED_ITEMS:
             place = self._stage(column, name, item)
         elif self.dense and column.role == "cleared":
             self.before.append(
@@ -165,10 +175,17 @@ class TileLoop:
                 value = f"{at}.old"
             self.before.append(f"store {item} {value}, ptr {at}.staged")
             if column.role != "input":
-                self.after.append(
-                    f"{at}.new = load {item}, ptr {at}.staged\nstore {item} {at}.new, ptr {at}.home"
-                )
+                self._write_back(column, at, item, f"{at}.staged")
         return f"{name}.staged"
+
+    def _write_back(self, column: Column, name: str, kind: str, source: str) -> None:
+        self.after.append(f"{name}.new = load {kind}, ptr {source}")
+        value = f"{name}.new"
+        # The exact step must start from the state that this one did.
+        if self.is_tentative and (column.name.startswith("self.") or column.name == "running"):
+            self.after.append(f"{name}.kept = select i1 %undo, {kind} {name}.old, {kind} {value}")
+            value = f"{name}.kept"
+        self.after.append(f"store {kind} {value}, ptr {name}.home")
 
     def _row_of(self, turn: str, row: str) -> str:
         if self.dense:
@@ -207,14 +224,13 @@ class TileLoop:
             %turn = phi i64 [0, %ahead], [%next, %visit]
             {self._row_of("%turn", "%row")}
             {newline.join(self.before)}
-            %returned = call {{i32, i32}} {self.module.names[self.row]}(ptr %context)
+            %returned = call {{i32}} {self.module.names[self.row]}(ptr %context)
             {newline.join(self.after)}
-            %status = extractvalue {{i32, i32}} %returned, 1
             %status.at = getelementptr inbounds i32, ptr %statuses, i64 %turn
             store i32 %status, ptr %status.at
             %next = add nuw nsw i64 %turn, 1
             %more = icmp slt i64 %next, %count
-            br i1 %more, label %visit, label %any{", !llvm.loop !3" if self.is_simd else ""}
+            br i1 %more, label %visit, label %any, !llvm.loop {NOT_UNROLLED}
             any:
             %seen = phi i64 [0, %visit], [%onward, %any]
             %so.far = phi i32 [0, %visit], [%all, %any]
@@ -223,7 +239,7 @@ class TileLoop:
             %all = or i32 %so.far, %one
             %onward = add nuw nsw i64 %seen, 1
             %is.left = icmp slt i64 %onward, %count
-            br i1 %is.left, label %any, label %decide
+            br i1 %is.left, label %any, label %decide, !llvm.loop {NOT_UNROLLED}
             decide:
             %is.fine = icmp eq i32 %all, 0
             br i1 %is.fine, label %fine, label %find

@@ -10,7 +10,7 @@ import numpy as np
 
 from vecconn.compiler.library import elementary
 from vecconn.compiler.library.primitives import cast, known, machine
-from vecconn.compiler.library.registry import Value, unchecked
+from vecconn.compiler.library.registry import Value, guards, unchecked
 
 COMPLEX = (
     "A negative number to a fractional power is complex, and compiled code has no such numbers"
@@ -43,16 +43,18 @@ def truncated(x: Value, cls: type) -> Value:
     return cast(machine(np.int32, "fptosi", wide) if fits else np.int32(-(2**31)), cls)
 
 
+@guards
 def whole_part(x: Value) -> int:
     """`int(x)`."""
     wide = cast(x, float)
-    if not -(2.0**63) <= wide < 2.0**63:
-        if wide != wide:
-            raise ValueError("cannot convert float NaN to integer")
+    if wide != wide:
+        raise ValueError("cannot convert float NaN to integer")
+    if (wide < -(2.0**63)) | (wide >= 2.0**63):
         raise OverflowError("A float is too large for an integer of 64 bits")
     return machine(int, "fptosi", wide)
 
 
+@guards
 @unchecked
 def divide_integers(a: int, b: int) -> float:
     if b == 0:
@@ -102,6 +104,7 @@ def _integer_divmod(a: Value, b: Value) -> tuple[Value, Value]:
     return quotient, rest
 
 
+@guards
 def _real_remainder(a: Value, b: Value) -> Value:
     if type(a) is float and b == 0:
         raise ZeroDivisionError("float division or modulo by zero")
@@ -160,14 +163,15 @@ def real_power(base: Value, exponent: Value) -> Value:
     return machine(cls, "pow", base, exponent)
 
 
+@guards
 def power(base: Value, exponent: Value) -> Value:
     if type(base) is float:
-        if base == 0 and -math.inf < exponent < 0:
+        if -math.inf < exponent < 0 and base == 0:
             raise ZeroDivisionError("0.0 cannot be raised to a negative power")
         if exponent != machine_floor(exponent) and exponent == exponent and -math.inf < base < 0:
             raise ValueError(COMPLEX)
         result = real_power(base, exponent)
-        if abs(result) == math.inf and abs(base) != math.inf and abs(exponent) != math.inf:
+        if (abs(result) == math.inf) & (abs(base) != math.inf) & (abs(exponent) != math.inf):
             raise OverflowError("Numerical result out of range")
         return result
     if is_real(base):

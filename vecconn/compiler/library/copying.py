@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import enum
+import types
 from collections import deque
 
 import numpy as np
@@ -16,6 +17,7 @@ from vecconn.compiler.library.primitives import (
     known,
     new,
     refuse,
+    site_name,
     tuple_as,
 )
 from vecconn.compiler.library.registry import Item, Value, implements
@@ -60,20 +62,28 @@ def shallow(x: Value) -> Value:
 
 @implements(copy.deepcopy)
 def deep(x: Item) -> Item:
-    return _deep(x, lists.from_items(()))
+    return _deep(x, types.SimpleNamespace())
 
 
 def _deep(value: Value, copies: Value) -> Value:
-    """`copies` pairs each object met so far with its copy, so that what was shared still is."""
+    """`copies` pairs each object met so far with its copy, so that what was shared still is.
+
+    It has a list for each site, so that objects of different sites keep their own types.
+    """
     if _is_immutable(value):
         return value
     if isinstance(value, tuple):
         return _deep_tuple(value, copies)
-    for original, earlier in copies:
-        if _is_same(original, value) and type(earlier) is type(value):
-            return earlier
     made = _empty_like(value)
-    copies.append((value, made))
+    is_array = isinstance(value, np.ndarray)
+    name = f"{value.dtype} in {value.ndim}" if is_array else site_name(value)
+    pairs = getattr(copies, name, None)
+    if pairs is None:
+        setattr(copies, name, pairs := lists.from_items(()))
+    for original, earlier in pairs:
+        if original.is_same_view(value) if is_array else original is value:
+            return earlier
+    pairs.append((value, made))
     if isinstance(value, (list, deque)):
         for item in value:
             made.append(_deep(item, copies))
@@ -86,12 +96,6 @@ def _deep(value: Value, copies: Value) -> Value:
     elif not isinstance(value, np.ndarray):
         copy_fields(value, lambda item: _deep(item, copies), made)
     return made
-
-
-def _is_same(first: Value, second: Value) -> bool:
-    if isinstance(first, np.ndarray):
-        return isinstance(second, np.ndarray) and first.is_same_view(second)  # type: ignore[attr-defined]
-    return first is second
 
 
 def _deep_tuple(items: Value, copies: Value) -> Value:

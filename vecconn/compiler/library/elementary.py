@@ -68,6 +68,11 @@ def from_bits(bits: Value) -> Real:
     return machine(np.float64, "bitcast", bits)
 
 
+def _unless(is_rare: Value, name: str, x: Real, y: Real, usual: Real) -> Real:
+    """`usual`, but for rare arguments, which go to the C library."""
+    return machine(np.float64, "rare " + name, x, y, usual, is_rare)
+
+
 def _sine_of_quadrant(x: Real, shift: int) -> Real:
     """sin(x + shift * pi/2). A sine and a cosine of one angle share all but the last lines."""
     rounded = fma(x, 1 / _HALF_PI, _ROUNDER)
@@ -83,14 +88,12 @@ def _sine_of_quadrant(x: Real, shift: int) -> Real:
 
 def sin(x: Real) -> Real:
     value = _sine_of_quadrant(x, 0)
-    if abs(x) > _LARGE_ANGLE:
-        return machine(np.float64, "rare sin", x, x)
-    return x if x == 0 else value
+    return _unless(abs(x) > _LARGE_ANGLE, "sin", x, x, x if x == 0 else value)
 
 
 def cos(x: Real) -> Real:
     value = _sine_of_quadrant(x, 1)
-    return machine(np.float64, "rare cos", x, x) if abs(x) > _LARGE_ANGLE else value
+    return _unless(abs(x) > _LARGE_ANGLE, "cos", x, x, value)
 
 
 def tan(x: Real) -> Real:
@@ -173,9 +176,8 @@ def fmod(x: Real, y: Real) -> Real:
     # The division may have rounded up to the next integer.
     if rest != 0 and (rest < 0) != (x < 0):
         rest = fma(copysign(1.0, quotient) - quotient, y, x)
-    if not (abs(quotient) < 2.0**52 and abs(y) < np.inf):
-        rest = machine(np.float64, "rare fmod", x, y)
-    return copysign(rest, x)
+    is_rare = ~((abs(quotient) < 2.0**52) & (abs(y) < np.inf))
+    return _unless(is_rare, "fmod", x, y, copysign(rest, x))
 
 
 def modulo(x: Real, y: Real) -> Real:

@@ -8,7 +8,7 @@ import numpy as np
 from vecconn.compiler.library import arithmetic, elementary
 from vecconn.compiler.library.builtins import as_real
 from vecconn.compiler.library.primitives import cast, in_python, machine
-from vecconn.compiler.library.registry import Item, Value, implements
+from vecconn.compiler.library.registry import Item, Value, guards, implements
 from vecconn.compiler.library.sequences import as_index
 
 _DOMAIN, _RANGE = "math domain error", "math range error"
@@ -44,6 +44,7 @@ def _outside(name: str, x: float) -> bool:
     return x < (0 if name == "sqrt" else 1) if name in ("sqrt", "acosh") else False
 
 
+@guards
 def _checked(name: str, function: Function) -> Function:
     def routine(x: Value) -> float:
         real = as_real(x)
@@ -51,7 +52,7 @@ def _checked(name: str, function: Function) -> Function:
             raise ValueError(_DOMAIN)
         result = cast(function(cast(real, np.float64)), float)
         grows = name in ("exp", "exp2", "expm1", "sinh", "cosh")
-        if grows and abs(result) == math.inf and abs(real) != math.inf:
+        if grows and (abs(result) == math.inf) & (abs(real) != math.inf):
             raise OverflowError(_RANGE)
         return result
 

@@ -90,6 +90,11 @@ def copy_fields(source: T, convert: Callable[[Item], Item], target: T) -> None:
     raise NotImplementedError
 
 
+def site_name(record: Value) -> str:
+    """A name that only objects of the same site have."""
+    raise NotImplementedError
+
+
 def will_write(container: Value) -> None:
     """Note that what a container holds is about to change."""
     raise NotImplementedError

@@ -28,6 +28,7 @@ STANDS_FOR: dict[type, type] = {}
 STRUCTS: dict[object, StructClass] = {}
 OUTLINED: set[types.CodeType] = set()
 UNCHECKED: set[types.CodeType] = set()
+GUARDS: set[types.CodeType] = set()
 _KEPT_ALIVE: list[object] = []
 
 
@@ -90,10 +91,20 @@ def outlined(routine: Function) -> Function:
     return routine
 
 
+def _with_inner(routine: Callable[..., object]) -> list[types.CodeType]:
+    found = [routine.__code__]
+    for code in found:
+        found += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    return found
+
+
 def unchecked(routine: Function) -> Function:
     """Leave out the overflow checks on a routine's own `+`, `-` and `*` of sizes and indices."""
-    pending = [routine.__code__]
-    for code in pending:
-        UNCHECKED.add(code)
-        pending += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    UNCHECKED.update(_with_inner(routine))
+    return routine
+
+
+def guards(routine: Function) -> Function:
+    """Say that going past a routine's `raise` would give a wrong number, and do no other harm."""
+    GUARDS.update(_with_inner(routine))
     return routine

@@ -63,15 +63,16 @@ def unpack(iterable: Value, before: int, after: int | None) -> Value:
 
 
 def as_arguments(items: Value, count: int | None) -> Value:
-    """A tuple of unknown length as the arguments of a function that takes `count`."""
+    """A tuple of unknown length as the arguments of a function that takes up to `count`."""
     if count is None:
         refuse(
             "the number of values after `*` must be known before the code runs.",
             "Unpack them into variables first, or pass the sequence itself.",
         )
-    if len(items) != count:
-        raise TypeError("A function was called with the wrong number of arguments")
-    return unpack(items, count, None)
+    for given in sequences.indices(count + 1):
+        if len(items) == given:
+            return unpack(items, given, None)
+    raise TypeError("A function was called with too many arguments")
 
 
 def delegated_result(sent: Item) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from vecconn.compiler import ir
 
 _CASTS = {
-    *("sext", "zext", "trunc", "sitofp", "uitofp", "fptosi", "fptoui", "fpext", "fptrunc"),
+    *("sext", "zext", "trunc", "sitofp", "uitofp", "fpext", "fptrunc"),
     *("bitcast", "inttoptr", "ptrtoint"),
 }
 _INTRINSICS = {
@@ -33,28 +33,39 @@ def in_memory(primitive: ir.Primitive) -> ir.Primitive:
     return "i8" if primitive == "i1" else primitive
 
 
-def _rare_function(name: str) -> str:
-    """A C function for rare arguments, in a form that the vectoriser accepts.
+def _rare_function(name: str, lanes: int) -> str:
+    """`(x, y, usual, is_rare)` on one double or a vector. The usual call pays one branch."""
+    real, flag, suffix = "double", "i1", "f64"
+    test = "or i1 %rare, false"
+    if lanes > 1:
+        real, flag, suffix = f"<{lanes} x double>", f"<{lanes} x i1>", f"v{lanes}f64"
+        test = f"call i1 @llvm.vector.reduce.or.v{lanes}i1({flag} %rare)"
+    return f"""
+        define internal {real} @exact.{name}.{lanes}({real} %x, {real} %y) noinline cold {_PURE} {{
+          %exact = {_RARE[name].format(real, suffix)}
+          ret {real} %exact
+        }}
+        define {real} @rare.{name}.{lanes}({real} %x, {real} %y, {real} %usual, {flag} %rare)
+        alwaysinline {_PURE} {{
+          %any = {test}
+          br i1 %any, label %slow, label %fast
+        slow:
+          %exact = call {real} @exact.{name}.{lanes}({real} %x, {real} %y)
+          %mixed = select {flag} %rare, {real} %exact, {real} %usual
+          ret {real} %mixed
+        fast:
+          ret {real} %usual
+        }}"""
 
-    Its masked vector variants test the mask first, so the usual iteration pays one branch.
-    """
-    lines = [
-        f"define double @rare.{name}(double %x, double %y) noinline {_PURE} {{",
-        f"%r = {_RARE[name].format('double', 'f64')}\nret double %r }}",
-    ]
-    for lanes in _LANES:
-        vector, mask = f"<{lanes} x double>", f"<{lanes} x i1>"
-        lines += [
-            f"define internal {vector} @rare.{name}.all{lanes}({vector} %x, {vector} %y)",
-            f"noinline cold {_PURE} {{",
-            f"%r = {_RARE[name].format(vector, f'v{lanes}f64')}\nret {vector} %r }}",
-            f"define {vector} @rare.{name}.{lanes}({vector} %x, {vector} %y, {mask} %m)",
-            f"alwaysinline {_PURE} {{\n%any = call i1 @llvm.vector.reduce.or.v{lanes}i1({mask} %m)",
-            "br i1 %any, label %slow, label %fast\nslow:",
-            f"%r = call {vector} @rare.{name}.all{lanes}({vector} %x, {vector} %y)",
-            f"ret {vector} %r\nfast:\nret {vector} %x }}",
-        ]
-    return "\n".join(lines)
+
+def _vectorisable(name: str) -> str:
+    """The same as one call, which the vectoriser swaps for one of those on vectors."""
+    typed = "double %x, double %y, double %usual, i1 %rare"
+    return f"""
+        define double @rare.{name}({typed}) noinline speculatable {_PURE} {{
+          %result = call double @rare.{name}.1({typed})
+          ret double %result
+        }}"""
 
 
 class Computer:
@@ -65,13 +76,11 @@ class Computer:
 
     Attributes:
         declarations: What the module needs for the computations so far, by name.
-        kept: Functions that must survive until the vectoriser has run.
     """
 
     def __init__(self, for_simd: bool) -> None:
         self.for_simd = for_simd
         self.declarations: dict[str, str] = {}
-        self.kept: dict[str, None] = {}
 
     def compute(
         self,
@@ -87,6 +96,8 @@ class Computer:
             f"{atom.primitive} {text}" for atom, text in zip(atoms, texts, strict=True)
         )
         family, _, detail = name.partition(" ")
+        if name in ("fptosi", "fptoui"):  # Past a guard, the float may be out of range.
+            return f"{target}.raw = {name} {typed} to {result}\n{target} = freeze {result} {target}.raw"
         if name in _CASTS:
             return f"{target} = {name} {typed} to {result}"
         if name in _INTRINSICS:
@@ -108,11 +119,13 @@ class Computer:
         return f"{target} = {name} {kind} {', '.join([a, *rest])}"
 
     def _rare(self, name: str, target: str, typed: str) -> str:
-        self.declarations[f"rare.{name}"] = _rare_function(name)
-        self.kept |= {f"@rare.{name}.{lanes}": None for lanes in _LANES}
-        variants = ",".join(f"_ZGV_LLVM_M{n}vv_rare.{name}(rare.{name}.{n})" for n in _LANES)
-        attribute = f'"vector-function-abi-variant"="{variants}"'
-        return f"{target} = call double @rare.{name}({typed}) {attribute}"
+        for lanes in (1, *_LANES) if self.for_simd else (1,):
+            self.declarations[f"rare.{name}.{lanes}"] = _rare_function(name, lanes)
+        if not self.for_simd:
+            return f"{target} = call double @rare.{name}.1({typed})"
+        self.declarations[f"rare.{name}"] = _vectorisable(name)
+        variants = ",".join(f"_ZGV_LLVM_N{n}vvvv_rare.{name}(rare.{name}.{n})" for n in _LANES)
+        return f'{target} = call double @rare.{name}({typed}) "vector-function-abi-variant"="{variants}"'
 
     def _overflows(self, name: str, t: str, atoms: Sequence[ir.Atom], texts: list[str]) -> str:
         a, b = texts

@@ -36,21 +36,30 @@ def _target_machine(level: int) -> llvm.TargetMachine:
     return target.create_target_machine(name, features, level, relocation, "jitdefault", jit=True)
 
 
-def compile_text(text: str, externals: Iterable[str], level: int = 3) -> tuple[MachineCode, str]:
+def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int, vectorise: bool) -> None:
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+    tuning.loop_vectorization, tuning.loop_unrolling = vectorise, level > 1
+    builder = llvm.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(module, builder)
+
+
+def compile_text(
+    text: str, externals: Iterable[str], level: int = 3, for_simd: bool = False
+) -> tuple[MachineCode, str]:
     """Returns the optimised text too."""
     with _LOCK:
         machine = _target_machine(level)
         module = llvm.parse_assembly(text, llvm.create_context())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        tuning = llvm.create_pipeline_tuning_options(speed_level=level)
-        tuning.loop_vectorization = tuning.loop_unrolling = level > 1
-        builder = llvm.create_pass_builder(machine, tuning)
-        builder.getModulePassManager().run(module, builder)
+        if for_simd and level > 1:
+            # Small arrays reach registers only after their loops are unrolled, which is too late.
+            _optimise(module, machine, 2, vectorise=False)
+        _optimise(module, machine, level, vectorise=level > 1)
         # The vectoriser has only now made its calls of the rare functions.
         finish = llvm.create_new_module_pass_manager()
         finish.add_always_inliner_pass()
-        finish.run(module, llvm.create_pass_builder(machine, tuning))
+        finish.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         optimised = str(module)
         return MachineCode(machine.emit_object(module), tuple(externals)), optimised
 

@@ -12,13 +12,14 @@ from vecconn.compiler.optimise.placement import bytes_of
 
 HEAP, SCRATCH, POOL = ir.Slot("heap", "ptr"), ir.Slot("scratch", "ptr"), ir.Slot("pool", "ptr")
 GROW, DEPTH = ir.Slot("grow", "i64"), ir.Slot("depth", "i64")
-_RARELY = "!1"
+_RARELY, _MOSTLY, NOT_UNROLLED = "!1", "!3", "!4"
 _PREAMBLE = f"""
 !0 = !{{}}
 !1 = !{{!"branch_weights", i32 1, i32 2000}}
 !2 = !{{!"memory"}}
-!3 = distinct !{{!3, !4}}
-!4 = !{{!"llvm.loop.vectorize.enable", i1 true}}
+!3 = !{{!"branch_weights", i32 2000, i32 1}}
+!4 = distinct !{{!4, !5}}
+!5 = !{{!"llvm.loop.unroll.disable"}}
 define internal ptr @allocate(ptr %arena, i64 %grow, i64 %words, i64 %header, i1 %zeroed) alwaysinline {{
   %limit.at = getelementptr i64, ptr %arena, i64 {arenas.LIMIT}
   %cursor = load i64, ptr %arena
@@ -70,6 +71,7 @@ class Module:
         self.lines = [_PREAMBLE]
         self.externals: dict[str, str] = {}
         self.computer = Computer(for_simd=False)
+        self.has_simd = False
         self.names: dict[ir.Function, str] = {}
         self.slots: dict[ir.Slot, int] = {}
         self._used: dict[ir.Function, set[ir.Slot]] = {}
@@ -80,6 +82,7 @@ class Module:
     def add(self, entry: ir.Function, for_simd: bool = False) -> str:
         """Write a function and all that it calls. Returns its name."""
         self.computer.for_simd = for_simd
+        self.has_simd |= for_simd
         reached = graphs.postorder([entry], ir.Function.callees)
         missing = [function for function in reached if function not in self.names]
         for function in missing:
@@ -130,7 +133,7 @@ class Module:
     def alias_class(self, key: Hashable) -> str:
         """The tag which tells LLVM that accesses under different keys never overlap."""
         if key not in self._aliases:
-            number = 5 + 2 * len(self._aliases)
+            number = 6 + 2 * len(self._aliases)
             self.lines.append(f'!{number} = !{{!"class {number}", !2, i64 0}}')
             self.lines.append(f"!{number + 1} = !{{!{number}, !{number}, i64 0}}")
             self._aliases[key] = f", !tbaa !{number + 1}"
@@ -139,11 +142,6 @@ class Module:
     def text(self) -> str:
         parts = [*self.lines, *self.externals.values(), *self.computer.declarations.values()]
         parts += [self._wrapper(name, function) for name, function in self._wrappers.items()]
-        if kept := [f"ptr {name}" for name in self.computer.kept]:
-            parts.append(
-                f"@llvm.compiler.used = appending global [{len(kept)} x ptr] [{', '.join(kept)}], "
-                'section "llvm.metadata"'
-            )
         return "\n".join(parts)
 
 
@@ -156,6 +154,7 @@ class _FunctionWriter:
         self.names: dict[ir.Atom, str] = {}
         self.labels = {block: f"b{number}" for number, block in enumerate(function.blocks)}
         self.count = 0
+        self.doomed = function.doomed()
 
     def fresh(self) -> str:
         self.count += 1
@@ -242,6 +241,8 @@ class _FunctionWriter:
                 self.lines.append(f"br label %{self.labels[target]}")
             case ir.Branch(condition, then, otherwise):
                 targets = f"label %{self.labels[then]}, label %{self.labels[otherwise]}"
+                if (then in self.doomed) != (otherwise in self.doomed):
+                    targets += f", !prof {_RARELY if then in self.doomed else _MOSTLY}"
                 self.lines.append(f"br i1 {self.text(condition)}, {targets}")
             case ir.Call():
                 self.call(exit)
@@ -309,7 +310,7 @@ class _FunctionWriter:
                 )
                 self.lines.append(f"{target} = ptrtoint ptr {wrapper} to i64")
             case ir.IsInstance(classes):
-                matches = [ir.Literal("i1", issubclass(cls, classes)) for cls in self.module.errors]
+                matches = [ir.literal("i1", issubclass(cls, classes)) for cls in self.module.errors]
                 table = self.module.table(ir.Table("i1", (ir.FALSE, *matches)))
                 error = self.value(f"and i32 {texts[0]}, {(1 << ir.ERROR_BITS) - 1}")
                 self.load(

@@ -150,7 +150,7 @@ class _Expansion:
         if isinstance(condition, ir.Literal):
             self.arrivals[branch.then if condition.bits else branch.otherwise].append((copy, ()))
             return
-        copy.exit = made = ir.Branch(condition, ir.Block(), ir.Block())
+        copy.exit = made = ir.Branch(condition, ir.Block(), ir.Block(), branch.is_guard)
         self.arrivals[branch.then].append((made.then, ()))
         self.arrivals[branch.otherwise].append((made.otherwise, ()))
 

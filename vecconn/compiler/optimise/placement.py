@@ -94,19 +94,14 @@ def all_slots(entry: ir.Function, kind: type = ir.ReadSlot | ir.WriteSlot) -> se
 
 
 def bind_columns(entry: ir.Function, fields: Collection[ArrayField]) -> None:
-    """Point the fields at their columns, and copy back an array that has taken a column's place.
-
-    The entry then returns its status, and no longer fails.
-    """
+    """Point the fields at their columns, and copy back an array that has taken a column's place."""
     used, assigned = all_slots(entry), all_slots(entry, ir.WriteSlot)
-    start, status = ir.Block(), ir.Variable(ir.STATUS)
-    finish = ir.Block((status,))
+    start, returning, failing = ir.Block(), ir.Block(), ir.Block((ir.Variable(ir.STATUS),))
     for block in entry.blocks:
-        if isinstance(block.exit, ir.Fail | ir.Return):
-            passed = (
-                block.exit.status if isinstance(block.exit, ir.Fail) else ir.Literal(ir.STATUS, 0)
-            )
-            block.exit = ir.Jump(finish, (passed,))
+        if isinstance(block.exit, ir.Fail):
+            block.exit = ir.Jump(failing, (block.exit.status,))
+        elif isinstance(block.exit, ir.Return):
+            block.exit = ir.Jump(returning)
     for field in fields:
         if field.slot not in used:
             continue
@@ -116,12 +111,13 @@ def bind_columns(entry: ir.Function, fields: Collection[ArrayField]) -> None:
             if field.size <= choices.MOST_ITEMS:
                 first = start.add(ir.Allocate(field.item), "ptr", size)
                 start.do(ir.Copy(field.item), first, ir.ZERO, home, ir.ZERO, size)
-            last = finish.add(ir.ReadSlot(field.slot), "ptr")
-            finish.do(ir.Copy(field.item), home, ir.ZERO, last, ir.ZERO, size)
+            for end in (returning, failing):
+                last = end.add(ir.ReadSlot(field.slot), "ptr")
+                end.do(ir.Copy(field.item), home, ir.ZERO, last, ir.ZERO, size)
         start.do(ir.WriteSlot(field.slot), first)
-    start.exit, finish.exit = ir.Jump(entry.blocks[0]), ir.Return((status,))
+    start.exit, returning.exit = ir.Jump(entry.blocks[0]), ir.Return(())
+    failing.exit = ir.Fail(failing.parameters[0])
     entry.blocks = graphs.postorder([start], ir.Block.successors)[::-1]
-    entry.results = (ir.STATUS,)
 
 
 def bytes_of(item: ir.Layout | ir.Primitive) -> int:

@@ -55,9 +55,14 @@ class SlotAdapter(Adapter, abc.ABC):
         self.buffers, self.env_id = buffers, env_id
         named = buffers.definition.multi_agent
         self.slots = [
-            Slot(buffers, index * len(self.agents) + i, f"env {env_id}" + f" ({agent})" * named)
+            self.make_slot(
+                index * len(self.agents) + i, f"env {env_id}" + f" ({agent})" * named, agent
+            )
             for i, agent in enumerate(self.agents)
         ]
+
+    def make_slot(self, row: int, owner: str, agent: str) -> Slot:
+        return Slot(self.buffers, row, owner)
 
     @abc.abstractmethod
     def reset(self, seed: int | None, options: Options | None) -> None:

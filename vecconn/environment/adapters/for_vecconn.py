@@ -3,10 +3,11 @@
 from typing import Any
 
 from vecconn.core.buffers import NO_INFO, Buffers
+from vecconn.core.spaces import ARRAY_SPACES, leaves_of
 from vecconn.environment import base
 from vecconn.environment.adapters.base import Options, SlotAdapter
 from vecconn.environment.options import episode_options, parse_options, set_attribute
-from vecconn.environment.slot import ByAgent
+from vecconn.environment.slot import RETURNED_RESULTS, ByAgent, Slot, TypedSlot
 
 
 class NativeAdapter(SlotAdapter):
@@ -28,6 +29,18 @@ class NativeAdapter(SlotAdapter):
         super().bind(buffers, index, env_id)
         self._out: Any = self.slots[0] if self._single else ByAgent(self.slots, self._positions)
 
+    def make_slot(self, row: int, owner: str, agent: str) -> Slot:
+        spaces = self.agents[agent].info_space
+        if not (spaces and self.env._compiled):
+            return super().make_slot(row, owner, agent)
+        leaves = {
+            k: leaves_of(space)[0] for k, space in spaces.items() if isinstance(space, ARRAY_SPACES)
+        }
+        return TypedSlot(self.buffers, row, owner, leaves)
+
+    def _returned(self, method: str) -> TypeError:
+        return TypeError(f"{type(self.env).__name__}.{method} returned a tuple. {RETURNED_RESULTS}")
+
     def reset(self, seed: int | None, options: Options | None) -> None:
         env, buffers = self.env, self.buffers
         if seed is not None:
@@ -37,9 +50,10 @@ class NativeAdapter(SlotAdapter):
         for slot in self.slots:
             slot.clear()
             slot.present = True
-        env.reset(self._out)
+        if isinstance(env.reset(self._out), tuple):
+            raise self._returned("reset")
         for slot in self.slots:
-            buffers.infos[slot.row] = slot.info if slot.present else NO_INFO
+            buffers.infos[slot.row] = dict(slot.info) if slot.present else NO_INFO
             buffers.present[slot.row] = slot.present
 
     def _apply(self, episode: Options) -> None:
@@ -62,7 +76,8 @@ class NativeAdapter(SlotAdapter):
         if self._single:
             slot = self._out
             slot.clear()
-            self.env.step(action, slot)
+            if isinstance(self.env.step(action, slot), tuple):
+                raise self._returned("step")
             slot.flush()
             return
         buffers = self.buffers
@@ -70,7 +85,8 @@ class NativeAdapter(SlotAdapter):
             slot.clear()
             slot.present = bool(buffers.running[slot.row])
         actions = action if buffers.definition.multi_agent else [action]
-        self.env.step(ByAgent(actions, self._positions), self._out)
+        if isinstance(self.env.step(ByAgent(actions, self._positions), self._out), tuple):
+            raise self._returned("step")
         for slot in self.slots:
             slot.flush()
             buffers.present[slot.row] = slot.present

@@ -25,6 +25,7 @@ from vecconn.compiler.library.registry import (
     Item,
     Memory,
     Value,
+    guards,
     implements,
     models,
     struct,
@@ -276,13 +277,14 @@ def _range_of(cls: type) -> tuple[int, int]:
     return int(np.iinfo(cls).min), int(np.iinfo(cls).max)
 
 
+@guards
 def checked(number: Value, cls: type) -> Value:
     """A number as an integer of a NumPy class, by way of a Python integer that must fit."""
     if is_real(number) and cls is np.uint64 and 2.0**63 <= number < 2.0**64:
         return cast(number, cls)
     whole = whole_part(number) if is_real(number) else number
     low, high = fold(_range_of, cls)
-    if not isinstance(whole, (bool, np.bool_)) and not low <= whole <= high:
+    if not isinstance(whole, (bool, np.bool_)) and (whole < low) | (whole > high):
         raise OverflowError(f"An integer is out of bounds for {cls.__name__}")
     return cast(whole, cls)
 

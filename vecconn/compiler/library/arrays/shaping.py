@@ -202,7 +202,7 @@ def rotate(m: Value, k: Value = 1, axes: Value = (0, 1)) -> Value:
         return array[...]
     if turns == 2:
         return flip(array, (first, second))
-    return swap_axes(flip(array, second if turns == 1 else first), first, second)
+    return swap_axes(flip(array, second) if turns == 1 else flip(array, first), first, second)
 
 
 def _along(axis: int, start: Value, stop: Value) -> tuple[Value, ...]:

@@ -171,9 +171,13 @@ def apply(ufunc: np.ufunc, *given: Item) -> Value:
     return _binary(ufunc, operand(given[0]), operand(given[1]))
 
 
-def store(out: Value, result: Value) -> Value:
-    if not fold(_can_store, class_of(result), out.element):
+def _check_cast(cls: Value, out: Value) -> None:
+    if not fold(_can_store, cls, out.element):
         raise TypeError("Cannot cast the result to the array's dtype with the rule 'same_kind'")
+
+
+def store(out: Value, result: Value) -> Value:
+    _check_cast(class_of(result), out)
     if isinstance(result, np.ndarray) and len(result.shape) > out.ndim:
         raise ValueError("the result has more axes than the array that it is stored in")
     elementwise.assign(out, result if isinstance(result, np.ndarray) else np.asarray(result))
@@ -237,6 +241,8 @@ def _add_operator(name: str, ufunc: np.ufunc) -> None:
         return _operate(ufunc, other, self)
 
     def in_place(self: Value, other: Value) -> Value:
+        if _is_operand(other):
+            _check_cast(fold(_loop, ufunc, self.element, class_of(operand(other)))[-1], self)
         result = _operate(ufunc, self, other)
         return result if result is NotImplemented else store(self, result)
 

@@ -5,7 +5,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from vecconn.compiler.emit import WORD, procedure
+from vecconn.train.jit.primitives import WORD, procedure
 
 _INT = types.int64
 

@@ -1,0 +1,275 @@
+"""The compiler from end to end: types, places objects, and emits a kernel or the runtime."""
+
+import contextlib
+import gc
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from vecconn.compiler import ir
+from vecconn.compiler.errors import CompileError, Refusal
+from vecconn.compiler.frontend import types
+from vecconn.compiler.frontend.export import Exporter
+from vecconn.compiler.frontend.interpreter import interpret
+from vecconn.compiler.frontend.program import Program
+from vecconn.compiler.frontend.subject import Declarations, Subject, slot_of
+from vecconn.compiler.frontend.values import constant
+from vecconn.compiler.kernel import Attribute, Kernel, PythonCall
+from vecconn.compiler.launcher import actions, entry_points, rows, simd
+from vecconn.compiler.launcher.plan import Column, Plan, Variation
+from vecconn.compiler.launcher.tiles import TileLoop
+from vecconn.compiler.library import everything, registry  # noqa: F401
+from vecconn.compiler.native import arenas, machine
+from vecconn.compiler.native.module import GROW, HEAP, POOL, Module
+from vecconn.compiler.optimise import guards, inlining, placement
+from vecconn.compiler.optimise.placement import ArrayField, Outside
+from vecconn.compiler.schema import forms
+from vecconn.compiler.world import World
+
+# A step of up to this many instructions is inlined whole, so that it may vectorise.
+_LARGEST_FLAT_STEP = 40_000
+_WORD = np.dtype(np.int64)
+_UNIFORMS = ("mode", "time_limit", "python", GROW.name, POOL.name)
+
+
+def build_runtime() -> machine.MachineCode:
+    program = Program(Subject(object(), Declarations()), interpret)
+    for name, function in entry_points.FUNCTIONS.items():
+        program.add_entry(name, function, *[types.INT] * function.__code__.co_argcount)  # type: ignore[arg-type]
+    program.solve()
+    _raise_refusals(program.refusals())
+    inliner, module = inlining.Inliner(each.function for each in program.entries.values()), Module()
+    for name, entry in program.entries.items():
+        function = inliner.copy(entry.function, whole=True)
+        module.add(function)
+        module.export(name, function)
+    return _compile(module, "runtime")[0]
+
+
+def _raise_refusals(refusals: list[Refusal]) -> None:
+    if refusals:
+        raise CompileError.of(refusals)
+
+
+def _compile(module: Module, name: str, level: int = 3) -> tuple[machine.MachineCode, str]:
+    text = module.text()
+    folder = os.environ.get("VECCONN_DUMP_DIR")
+    if folder:
+        Path(folder, f"{name}.ll").write_text(text)
+    code, optimised = machine.compile_text(text, module.externals, level, module.has_simd)
+    if folder:
+        Path(folder, f"{name}.optimised.ll").write_text(optimised)
+    return code, optimised
+
+
+def _declarations(plan: Plan, variation: Variation) -> Declarations:
+    given: dict[str, types.Type] = {
+        "np_random": types.Struct(registry.MODELS[np.random.Generator], [types.Memory(np.uint64)])
+    }
+    for name, (dtype, ndim) in plan.shared.items():
+        memory = types.Memory(dtype.type, frozenset([types.Origin(f"self.{name}")]))
+        shape = types.Struct(tuple, [types.INT] * ndim)
+        steps = types.Struct(tuple, [*[types.INT] * (ndim - 1), types.Constant(1)][:ndim])
+        given[name] = types.Struct(
+            registry.MODELS[np.ndarray], [memory, types.Constant(0), shape, steps]
+        )
+    samples = {name: () for name in plan.untyped} | dict(variation.samples)
+    return Declarations(plan.typed, given, frozenset(plan.structural), samples)
+
+
+def _action_leaves(plan: Plan) -> tuple[object, ...]:
+    found = []
+    for leaf, column in zip(plan.action_leaves, plan.actions, strict=True):
+        bounds = leaf.integer_range()
+        if bounds is None and column.dtype.kind != "f":
+            continue
+        limits: list[tuple[int, ...] | None] = [None, None]
+        for end, bound in enumerate(bounds or ()):
+            items = tuple(np.broadcast_to(bound, leaf.shape).ravel().tolist())
+            limits[end] = items[:1] if len(set(items)) == 1 else items
+        size = column.size // len(plan.agents)
+        found.append((list(plan.columns).index(column.name), column.dtype.type, size, *limits))
+    return tuple(found)
+
+
+def _solve(plan: Plan, variation: Variation) -> Program:
+    changing: set[str] = set()
+    while True:
+        subject = Subject(plan.env, _declarations(plan, variation), changing)
+        for name in sorted({*plan.typed, *variation.aliased, *changing}):
+            subject.field(name, None)
+        program = Program(subject, interpret)
+        given = types.Constant(plan.env), constant(plan.interface).type
+        program.add_entry("step_tile", rows.step_row, *given)  # type: ignore[arg-type]
+        program.add_entry("attend_tile", rows.attend_row, *given)  # type: ignore[arg-type]
+        leaves = constant((len(plan.agents), _action_leaves(plan))).type
+        program.add_entry(
+            "has_invalid_action", actions.has_invalid_action, types.INT, types.INT, leaves
+        )  # type: ignore[arg-type]
+        program.solve()
+        found = subject.changing - subject.declarations.samples.keys()
+        if not subject.changed_in_place or found <= changing:
+            _raise_refusals(program.refusals())
+            return program
+        changing = found
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nearly all that a build makes lives until its end, so looking for cycles only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def build_kernel(plan: Plan, variation: Variation, level: int = 3) -> tuple[Kernel, World]:
+    """Also returns all that was read. `level` is how hard LLVM optimises."""
+    with _collector_paused():
+        program = _solve(plan, variation)
+        return _Assembly(plan, variation, program).kernel(level), program.world
+
+
+class _Assembly:
+    """From a typed program to a kernel."""
+
+    def __init__(self, plan: Plan, variation: Variation, program: Program) -> None:
+        self.plan, self.program, self.subject = plan, program, program.subject
+        self.exporter = Exporter(program.tags)
+        given = self.subject.declarations.given
+        self.fields = {n: f.type for n, f in self.subject.fields.items() if n not in given}
+        self.outside = self._outside()
+        arrays = {name: _array_field(name, of) for name, of in self.fields.items()}
+        self.arrays = {n: a for n, a in arrays.items() if a and n not in variation.aliased}
+
+    def _outside(self) -> Outside:
+        def sites(found: Iterable[types.Type]) -> set[object]:
+            return {each.site.find() for each in found if isinstance(each, types.Reference)}
+
+        roots = [
+            slot_of(name, leaf, "ptr")
+            for name, of in self.fields.items()
+            for leaf, primitive in enumerate(of.leaves)
+            if primitive == "ptr"
+        ]
+        state = sites(self.program.inference.reachable(self.fields.values()))
+        lent = [ir.Slot(c.slot, "ptr") for c in self.plan.columns.values() if c.name != "streams"]
+        return Outside(state, sites(self.program.exposed_types()), set(roots), set(lent))
+
+    def kernel(self, level: int) -> Kernel:
+        program = self.program
+        step, attend, check = (each.function for each in program.entries.values())
+        inliner = inlining.Inliner([step, attend, check])
+        is_flat = len(self.outside.roots) == len(self.arrays) and not self.outside.state
+        step = inliner.copy(step, is_flat and inlining.full_size(step) <= _LARGEST_FLAT_STEP)
+        attend, check = inliner.copy(attend), inliner.copy(check, whole=True)
+        self._place([step, attend])
+        written = placement.all_slots(step, ir.WriteSlot) | placement.all_slots(
+            attend, ir.WriteSlot
+        )
+        attributes = {name: self._attribute(name, of, written) for name, of in self.fields.items()}
+        columns = self._columns(attributes)
+        module = Module([failure.cls for failure in program.failures])
+        loops = {"step_tile": step, "attend_tile": attend}
+        if is_flat and simd.is_candidate(step, columns):
+            loops["simd_tile"] = guards.tentative_copy(step)
+        for name, row in loops.items():
+            module.add(row, for_simd=name == "simd_tile")
+        module.add(check)
+        module.export("has_invalid_action", check)
+        for name, row in loops.items():
+            loop = TileLoop(module, name, row, columns, dense=row is not attend)
+            loop.write(placement.all_slots(row, ir.WriteSlot))
+        code, optimised = _compile(module, self.plan.title, level)
+        called = sorted({number for each in program.reached() for number in each.python_calls})
+        return Kernel(
+            code=code,
+            columns=columns,
+            attributes=attributes,
+            constants=frozenset(self.subject.constant_names()),
+            pool=self._pool(),
+            python_calls={number: self._python_call(number) for number in called},
+            failures=tuple(program.failures),
+            places=tuple(program.places),
+            obstacle=simd.obstacle(step, module, optimised),
+        )
+
+    def _place(self, entries: list[ir.Function]) -> None:
+        self.arrays, keeps_lent = placement.unshared(entries, self.outside, self.arrays)
+        if keeps_lent:
+            cause = f"{self.plan.title} keeps an array of `out` in an attribute, past the step."
+            _raise_refusals([Refusal(cause, "Keep a copy of it: `out.observation.copy()`.")])
+        fields = list(self.arrays.values())
+        for entry in entries:
+            placement.bind_columns(entry, fields)
+        roots = set(self.outside.roots) - {field.slot for field in fields}
+        placement.place(entries, self.outside._replace(roots=roots), fields)
+
+    def _attribute(self, name: str, of: types.Type, written: set[ir.Slot]) -> Attribute:
+        node = self.exporter.node(of)
+        if self.exporter.opaque:
+            cause = f"`self.{name}` holds an inner function, an iterator or a part of `out`."
+            way_round = "Keep plain data there, such as a list and a position, or use a method."
+            _raise_refusals([Refusal(cause, way_round)])
+        if name in self.arrays:
+            assert isinstance(of, types.Struct) and isinstance(of.items[0], types.Memory)
+            shape, dtype = types.known_value(of.items[2]), np.dtype(of.items[0].element)
+            column = Column(f"self.{name}", shape, dtype, "state", self.arrays[name].home.name)  # type: ignore[arg-type]
+            return Attribute(node, (column,), True)
+        slots = [slot_of(name, *leaf) for leaf in enumerate(of.leaves)]
+        if isinstance(of, types.Number):
+            role = "state" if slots[0] in written else "input"
+            column = Column(f"self.{name}", (), np.dtype(of.cls), role, slots[0].name, True)  # type: ignore[arg-type]
+            return Attribute(node, (column,), True)
+        dtypes = (np.dtype(f"u{ir.BYTES[slot.primitive]}") for slot in slots)
+        columns = (
+            Column(f"{slot.name} {slot.primitive}", (), dtype, "state", slot.name, True)
+            for slot, dtype in zip(slots, dtypes, strict=True)
+        )
+        return Attribute(node, tuple(columns), False)
+
+    def _columns(self, attributes: dict[str, Attribute]) -> tuple[Column, ...]:
+        uniforms = list(_UNIFORMS)
+        for name in self.plan.shared:
+            leaves = self.subject.declarations.given[name].leaves
+            uniforms += [slot_of(name, *leaf).name for leaf in enumerate(leaves)]
+        return (
+            *self.plan.columns.values(),
+            *(column for attribute in attributes.values() for column in attribute.columns),
+            Column(HEAP.name, (arenas.ARENA_WORDS,), _WORD, "memory", HEAP.name),
+            *(Column(name, (), _WORD, "uniform", name) for name in uniforms),
+        )
+
+    def _pool(self) -> tuple[tuple[object, object], ...]:
+        """What the code refers to by number, and then the constants that state starts with."""
+        entries = list(self.program.pool)
+        for site in self.outside.state:
+            for value, origin in site.samples:  # type: ignore[attr-defined]
+                if origin is not None and not isinstance(value, forms.Items):
+                    entries.append((value, types.Reference(site)))  # type: ignore[arg-type]
+        return tuple((value, self.exporter.node(of)) for value, of in entries)
+
+    def _python_call(self, number: int) -> PythonCall:
+        call = self.program.python_calls[number]
+        return PythonCall(call.function, *map(self.exporter.record, (call.arguments, call.result)))
+
+
+def _array_field(name: str, of: types.Type) -> ArrayField | None:
+    if types.class_of(of) is not np.ndarray or not isinstance(of, types.Struct):
+        return None
+    memory, *layout = of.items
+    if not isinstance(memory, types.Memory) or not all(map(types.is_known, layout)):
+        return None
+    offset, shape, steps = map(types.known_value, layout)
+    assert isinstance(shape, tuple)
+    if offset != 0 or steps != forms.contiguous_strides(shape):
+        return None
+    home = ir.Slot(f"home of self.{name}", "ptr")
+    return ArrayField(
+        slot_of(name, 0, "ptr"), home, types.PRIMITIVES[memory.element], int(np.prod(shape))
+    )

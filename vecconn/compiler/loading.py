@@ -1,0 +1,130 @@
+"""Finds a kernel that is still right for a class, or has one built. A hit imports no compiler."""
+
+import contextlib
+import functools
+import io
+import pickle
+import threading
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from vecconn.compiler import cache
+from vecconn.compiler.kernel import Kernel
+from vecconn.compiler.launcher.plan import Plan, Variation
+from vecconn.compiler.native.machine import Loaded, MachineCode
+from vecconn.compiler.world import World
+
+_LOCK = threading.RLock()
+# By family, the entries that this process has used, the last first.
+_used: dict[str, list[bytes]] = {}
+
+
+class Runtime(NamedTuple):
+    """The compiled functions that all kernels share. `grow` is an address."""
+
+    run: Callable[[int, int, int], int]
+    start_streams: Callable[[int, int, int], int]
+    release: Callable[[int, int, int], int]
+    grow: int
+
+
+@functools.cache
+def runtime() -> Runtime:
+    family = cache.family_of("runtime")
+    with _LOCK:
+        data = cache.load(family)
+        if data is None:
+            from vecconn.compiler.build import build_runtime
+
+            data = pickle.dumps(build_runtime())
+            cache.save(family, data)
+        code = loaded(pickle.loads(data))
+    return Runtime(*map(code.builtin, ("run", "start_streams", "release")), code.address("grow"))  # type: ignore[call-arg]
+
+
+@functools.cache
+def loaded(code: MachineCode) -> Loaded:
+    return Loaded(code)
+
+
+class _Pickler(pickle.Pickler):
+    """Live objects are stored as their numbers in the world that read them."""
+
+    def __init__(self, file: io.BytesIO, world: World) -> None:
+        super().__init__(file)
+        self._world = world
+
+    def persistent_id(self, value: object) -> int | None:
+        return None if type(value) is tuple else self._world.index_of(value)
+
+
+def _stored(kernel: Kernel, world: World) -> bytes | None:
+    """None if the kernel refers to something that another process could not find."""
+    file = io.BytesIO()
+    pickle.dump((world.reads, world.digest()), file)
+    try:
+        _Pickler(file, world).dump(kernel)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
+    found = all(world.index_of(value) is not None for value, _ in kernel.pool)
+    return file.getvalue() if world.complete and found else None
+
+
+def _restored(data: bytes, plan: Plan) -> Kernel | None:
+    file, world = io.BytesIO(data), World(plan.env)
+    reads, digest = pickle.load(file)
+    if not world.replay(reads) or world.digest() != digest:
+        return None
+
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, index: int) -> object:
+            return world.objects[index]
+
+    with contextlib.suppress(AttributeError, ImportError):
+        kernel: Kernel = Unpickler(file).load()
+        return kernel
+    return None
+
+
+def _family(plan: Plan, variation: Variation) -> str:
+    """Narrows the search. Only the replay of a kernel's reads proves it right."""
+    world = World(plan.env)
+    for name in ("step", "reset"):
+        world.class_attribute(type(plan.env), name)
+    varying = sorted(variation.samples), sorted(variation.aliased), plan.untyped
+    return cache.family_of(f"{plan.key}{varying}{world.digest()}")
+
+
+def cached_kernels(plan: Plan, variation: Variation) -> Iterator[Kernel]:
+    """Those that were compiled from the same code and constants. The caller's state may not fit."""
+    family = _family(plan, variation)
+    for data in list(_used.get(family, ())):
+        if (kernel := _restored(data, plan)) is not None:
+            yield kernel
+    for path, data in cache.entries(family):
+        if data not in _used.get(family, ()) and (kernel := _restored(data, plan)) is not None:
+            cache.note_use(path)
+            _used.setdefault(family, []).insert(0, data)
+            yield kernel
+
+
+class NewKernel(NamedTuple):
+    """A kernel that is not cached until it is trusted."""
+
+    kernel: Kernel
+    keep: Callable[[], None]
+
+
+def new_kernel(plan: Plan, variation: Variation) -> NewKernel:
+    from vecconn.compiler.build import build_kernel
+
+    with _LOCK:
+        kernel, world = build_kernel(plan, variation)
+    family, data = _family(plan, variation), _stored(kernel, world)
+
+    def keep() -> None:
+        if data is not None:
+            _used.setdefault(family, []).insert(0, data)
+            cache.save(family, data, world.digest())
+
+    return NewKernel(kernel, keep)

@@ -1,0 +1,32 @@
+"""Takes the checks of arithmetic off the paths of a step that is to be SIMD.
+
+Each way out of a step costs a vector loop a blend of all its state. So a step that fails such a
+check goes on to its end, and only notes that. Its state is then thrown away, and the exact copy of
+the step is run for that env.
+"""
+
+from vecconn.compiler import graphs, ir
+from vecconn.compiler.optimise.inlining import Inliner
+
+FAILED = ir.Slot("failed", "i1")
+TENTATIVE = "tentative step"
+
+
+def tentative_copy(exact: ir.Function) -> ir.Function:
+    step = Inliner([exact]).copy(exact)
+    step.name = TENTATIVE
+    doomed = step.doomed()
+    for block in step.blocks:
+        branch = block.exit
+        if not isinstance(branch, ir.Branch) or not branch.is_guard:
+            continue
+        if (branch.then in doomed) == (branch.otherwise in doomed):
+            continue
+        fails, onward = branch.condition, branch.otherwise
+        if branch.otherwise in doomed:
+            fails, onward = block.add(ir.Compute("xor"), "i1", fails, ir.TRUE), branch.then
+        before = block.add(ir.ReadSlot(FAILED), "i1")
+        block.do(ir.WriteSlot(FAILED), block.add(ir.Compute("or"), "i1", before, fails))
+        block.exit = ir.Jump(onward)
+    step.blocks = graphs.postorder(step.blocks[:1], ir.Block.successors)[::-1]
+    return step

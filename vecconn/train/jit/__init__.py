@@ -1,0 +1,1 @@
+"""What the trainer's numba kernels are built with."""
