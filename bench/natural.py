@@ -153,7 +153,9 @@ class Junction(vecconn.SingleAgentEnvironment):
 
     def initialize(self):
         infos = {"served": spaces.Discrete(3), "mean_wait": spaces.Box(0, np.inf, ())}
-        return vecconn.InteractionDefinition(spaces.Box(0, np.inf, (12,)), spaces.Discrete(4), infos)
+        return vecconn.InteractionDefinition(
+            spaces.Box(0, np.inf, (12,)), spaces.Discrete(4), infos
+        )
 
     def reset(self, out):
         self.lanes = [deque() for _ in range(4)]
@@ -265,7 +267,9 @@ class Probe(vecconn.SingleAgentEnvironment):
     target = vecconn.array(3)
 
     def initialize(self):
-        return vecconn.InteractionDefinition(spaces.Box(-np.inf, np.inf, (6,)), spaces.Box(-1, 1, (3,)))
+        return vecconn.InteractionDefinition(
+            spaces.Box(-np.inf, np.inf, (6,)), spaces.Box(-1, 1, (3,))
+        )
 
     def reset(self, out):
         self.position = self.np_random.uniform(-1, 1, 3)
@@ -313,7 +317,9 @@ class ScalarProbe(vecconn.SingleAgentEnvironment):
         self.observe(out)
 
     def distance(self):
-        return math.sqrt((self.tx - self.x) ** 2 + (self.ty - self.y) ** 2 + (self.tz - self.z) ** 2)
+        return math.sqrt(
+            (self.tx - self.x) ** 2 + (self.ty - self.y) ** 2 + (self.tz - self.z) ** 2
+        )
 
     def step(self, action, out):
         before, depth = self.distance(), self.x * self.x + self.y * self.y + self.z * self.z + 1.0
@@ -333,4 +339,11 @@ class ScalarProbe(vecconn.SingleAgentEnvironment):
         self.observe(out)
 
     def observe(self, out):
-        out.observation = self.tx - self.x, self.ty - self.y, self.tz - self.z, self.vx, self.vy, self.vz
+        out.observation = (
+            self.tx - self.x,
+            self.ty - self.y,
+            self.tz - self.z,
+            self.vx,
+            self.vy,
+            self.vz,
+        )

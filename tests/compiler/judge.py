@@ -146,8 +146,9 @@ class Compiled:
         except Exception as raised:
             error, self.message = type(raised), str(raised)
         generator, storage = backend.streams.generator(0), backend.state.storage
-        values = {name: storage.number_or_array(name, 0) for name in storage.plain}
-        values |= storage.read(0, storage.reader(0, lambda v: generator if v is OWN_GENERATOR else v))
+        reader = storage.reader(0, lambda value: generator if value is OWN_GENERATOR else value)
+        names = {f"state{self.which}", f"result{self.which}"} & storage.kernel.attributes.keys()
+        values = storage.read(0, reader, names)
         result = None if error else values.get(f"result{self.which}")
         return Outcome(error, result, values[f"state{self.which}"], generator)
 
@@ -164,7 +165,9 @@ def disagreement(source, compiled, which, inputs=INPUTS):
             expected = expected._replace(error=found.error)
         if expected.error is not found.error:
             said = compiled.message if found.error else f"gives {found.result!r}"
-            return f"With {given}, Python raises {expected.error}, and compiled {found.error}: {said}"
+            return (
+                f"With {given}, Python raises {expected.error}, and compiled {found.error}: {said}"
+            )
         for name in ("result", "state", "generator"):
             if wrong := difference(getattr(expected, name), getattr(found, name), TOLERANCE):
                 return f"With {given}, Python's {name} is not compiled code's{wrong}"

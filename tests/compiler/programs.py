@@ -12,7 +12,15 @@ import judge
 
 import vecconn
 
-INTEGER_CLASSES = ["np.int8", "np.uint8", "np.int16", "np.int32", "np.uint32", "np.int64", "np.uint64"]
+INTEGER_CLASSES = [
+    "np.int8",
+    "np.uint8",
+    "np.int16",
+    "np.int32",
+    "np.uint32",
+    "np.int64",
+    "np.uint64",
+]
 # Each category's forms. `{name}` is a fresh expression of that category, and `$name` a variable.
 EXPRESSIONS = {
     "int": """
@@ -125,7 +133,14 @@ STATEMENTS = """
 """
 EXPRESSIONS["operator2"] = "+ ; - ; * ; // ; % ; |"
 VARIABLES = {
-    **{"int": "k", "number": "x", "text": "''", "pair": "(k, 1)", "list": "[n, 4]", "mixed": "[0, x]"},
+    **{
+        "int": "k",
+        "number": "x",
+        "text": "''",
+        "pair": "(k, 1)",
+        "list": "[n, 4]",
+        "mixed": "[0, x]",
+    },
     **{"dict": "{}", "set": "{n}", "pet": "s.pets[0]", "vector": "s.reals", "matrix": "s.grid"},
 }
 ERRORS = ["IndexError", "KeyError", "ValueError", "ZeroDivisionError", "(TypeError, LookupError)"]
@@ -225,7 +240,9 @@ def main(first, count, batch=10):
     for start in range(first, first + count, batch):
         level = 3 if start % (20 * batch) == 0 else 0
         for seed, verdict in verdicts(range(start, start + batch), level).items():
-            kind = "right" if verdict is None else "wrong" if isinstance(verdict, str) else "refused"
+            kind = (
+                "right" if verdict is None else "wrong" if isinstance(verdict, str) else "refused"
+            )
             tally[kind] += 1
             if verdict is not None:
                 print(f"{seed} is {kind}: {verdict}", flush=True)

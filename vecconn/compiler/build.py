@@ -28,8 +28,8 @@ from vecconn.compiler.optimise.placement import ArrayField, Outside
 from vecconn.compiler.schema import forms
 from vecconn.compiler.world import World
 
-# A step of up to this many instructions is inlined whole, so that it may vectorise.
-_LARGEST_FLAT_STEP = 40_000
+# Code of up to this many instructions is inlined whole; more if that may let it vectorise.
+_SMALL, _LARGEST_FLAT = 8000, 40_000
 _WORD = np.dtype(np.int64)
 _UNIFORMS = ("mode", "time_limit", "python", GROW.name, POOL.name)
 
@@ -166,8 +166,11 @@ class _Assembly:
         step, attend, check = (each.function for each in program.entries.values())
         inliner = inlining.Inliner([step, attend, check])
         is_flat = len(self.outside.roots) == len(self.arrays) and not self.outside.state
-        step = inliner.copy(step, is_flat and inlining.full_size(step) <= _LARGEST_FLAT_STEP)
-        attend, check = inliner.copy(attend), inliner.copy(check, whole=True)
+        step = inliner.copy(
+            step, inlining.full_size(step) <= (_LARGEST_FLAT if is_flat else _SMALL)
+        )
+        attend = inliner.copy(attend, inlining.full_size(attend) <= _SMALL)
+        check = inliner.copy(check, whole=True)
         self._place([step, attend])
         written = placement.all_slots(step, ir.WriteSlot) | placement.all_slots(
             attend, ir.WriteSlot

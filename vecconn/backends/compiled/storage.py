@@ -1,7 +1,7 @@
 """Where a kernel's state lives: a column for each word of each attribute, and a heap for each env."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -110,10 +110,10 @@ class Storage:
         reader.own_stream = address_of(self._streams) + env * self._streams.strides[0]
         return reader
 
-    def read(self, env: int, reader: Reader) -> Values:
+    def read(self, env: int, reader: Reader, names: Iterable[str] | None = None) -> Values:
         found = {}
         with deep_recursion():
-            for name in self.structured:
+            for name in self.structured if names is None else names:
                 node, columns, _ = self.kernel.attributes[name]
                 found[name] = reader.read(
                     node, tuple(self.columns[c.name].item(env) for c in columns)

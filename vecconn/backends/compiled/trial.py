@@ -147,7 +147,7 @@ class Trial:
                 ]
                 when = f"step {step}" if step else "the first reset"
                 if type(errors[0]) is not type(errors[1]) and not _is_subclass(*errors):
-                    text = f"At {when}, plain Python raised {errors[0]!r} and compiled code {errors[1]!r}."
+                    text = f"The error differs between plain Python and compiled code, at {when}:\n{errors[0]!r} against {errors[1]!r}"
                     return Mismatch(text, isinstance(errors[1], _LIMITS))
                 must_reset = errors[0] is not None
                 if must_reset:

@@ -19,6 +19,7 @@ from vecconn.compiler.frontend.types import (
     Reference,
     Struct,
     Type,
+    Union,
     class_of,
     is_known,
     known_value,
@@ -182,7 +183,11 @@ def _own_or_inherited(frame: Frame, own: Value, owner: Value, defined: object, n
 
 
 def may_be_unbound(value: Value) -> bool:
-    return value.type is UNBOUND or UNBOUND.kind in getattr(value.type, "members", ())
+    return (
+        UNBOUND.kind in value.type.members
+        if isinstance(value.type, Union)
+        else value.type is UNBOUND
+    )
 
 
 def _inherited(frame: Frame, owner: Value, defined: object, name: str) -> Value:
@@ -191,7 +196,7 @@ def _inherited(frame: Frame, owner: Value, defined: object, name: str) -> Value:
     cls = class_of(owner.type)
     is_opaque = isinstance(owner.type, Constant) and hasattr(owner.type.value, name)
     if is_opaque or (is_foreign(cls) and hasattr(cls, name)):
-        if is_opaque and cls.__module__ in ("random", "numpy.random.mtrand"):
+        if is_opaque and issubclass(cls, functions.SHARED_GENERATORS):
             raise functions.shared_generator()
         raise _no_rule(owner, name)
     fallback = frame.world.class_attribute(cls, "__getattr__")
@@ -296,7 +301,7 @@ def _refuse_if_certain(frame: Frame, owner: Value, name: str) -> None:
     if frame.is_library:
         raise RefusedError(f"this does not compile for a {name_of(of)}.")
     if isinstance(of, Constant) and of.value is frame.program.subject.env:
-        label, known = f"`self.{name}` is never set.", [*vars(of.value), *dir(type(of.value))]
+        label, known = f"the env has no attribute `{name}`, and no code sets one.", [*vars(of.value), *dir(type(of.value))]
     elif isinstance(of, Constant) and isinstance(of.value, types.ModuleType):
         label, known = f"`{of.value.__name__}` has no attribute `{name}`.", dir(of.value)
     else:

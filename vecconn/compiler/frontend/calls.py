@@ -26,8 +26,10 @@ from vecconn.compiler.frontend.types import (
     Resumption,
     Struct,
     Union,
+    class_of,
     is_known,
     known_value,
+    members_of,
     name_of,
 )
 from vecconn.compiler.frontend.values import (
@@ -67,6 +69,8 @@ def call(frame: Frame, callee: Value, arguments: Sequence[Value], keywords: Keyw
         return frame.dispatch(callee, lambda each: call(frame, each, arguments, keywords))
     if isinstance(of, Struct) and of.head is functions.Method:
         function, receiver = callee.items()
+        if issubclass(class_of(receiver.type), functions.SHARED_GENERATORS):
+            raise functions.shared_generator()
         return call(frame, function, [receiver, *arguments], keywords)
     target = of.value if isinstance(of, Constant) else None
     if type(target).__name__ == "CPUDispatcher":
@@ -187,7 +191,7 @@ def _call_function(
         for index, (name, value) in enumerate(zip([*names, *keywords], given, strict=False))
         if isinstance(value.type, Union) and name not in whole
     ]
-    if math.prod(len(getattr(given[at].type, "members", ())) for at in split) > _MOST_COMBINATIONS:
+    if math.prod(len(list(members_of(given[at].type))) for at in split) > _MOST_COMBINATIONS:
         raise RefusedError(
             "these arguments can be of too many kinds.", "Convert them first, as with `float()`."
         )

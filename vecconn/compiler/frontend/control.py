@@ -78,7 +78,7 @@ class Control(Frame):
         renamed = dict(zip(names, [*stack, *extra], strict=True))
         return {
             name: renamed.get(name) or self.variables.get(name, _UNBOUND)
-            for name in sorted(self.flow.live[edge.offset])
+            for name in self.flow.ordered_live[edge.offset]
         }
 
     def follow(self, edge: Edge, *extra: Value) -> None:
@@ -109,7 +109,9 @@ class Control(Frame):
 
     def _enter(self, offset: int) -> bool:
         arrivals = self._arrivals.pop(offset, [])
-        if arrivals:
+        if len(arrivals) == 1:
+            self.block, self.variables = arrivals[0]
+        elif arrivals:
             names = list(arrivals[0].variables)
             values = self.meet([(a.block, [a.variables[n] for n in names]) for a in arrivals])
             self.variables = dict(zip(names, values, strict=True))
@@ -208,7 +210,9 @@ class Control(Frame):
             atoms = [a for name, of in carried.items() for a in self.convert(values[name], of)]
             self.block.exit = ir.Jump(header, tuple(atoms))
 
-    def _widen(self, carried: dict[str, Type], back: list[_Arrival], entering: Variables, stack: Stack) -> bool:
+    def _widen(
+        self, carried: dict[str, Type], back: list[_Arrival], entering: Variables, stack: Stack
+    ) -> bool:
         before = dict(carried)
         for arrival in back:
             # A generator that resumes in an inner loop comes round through the outer one.

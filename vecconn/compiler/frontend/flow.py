@@ -40,6 +40,7 @@ class Flow:
         self.cells = self._changing_captures() | set(source.co_freevars)
         self.live: dict[int, set[str]] = {offset: set() for offset in self.blocks}
         self._find_live()
+        self.ordered_live = {offset: sorted(names) for offset, names in self.live.items()}
         self._schedules: dict[int, list[int | Loop]] = {}
 
     def live_on(self, edge: Edge) -> set[str]:

@@ -76,7 +76,9 @@ class Frame(Builder, abc.ABC):
         self.leave_with(self.status_of(cls, *arguments))
         raise UnreachableError
 
-    def fail_if(self, condition: ir.Atom, cls: type[BaseException], message: str, is_guard: bool = False) -> None:
+    def fail_if(
+        self, condition: ir.Atom, cls: type[BaseException], message: str, is_guard: bool = False
+    ) -> None:
         self.block, onward = self.fork(condition, is_guard)
         self.leave_with(self.status_of(cls, message))
         self.block = onward

@@ -17,6 +17,7 @@ from vecconn.compiler.frontend.types import (
     Reference,
     Struct,
     Type,
+    depth_of,
     members_of,
     union_of,
     widened,
@@ -83,7 +84,7 @@ class Inference:
                 return Memory(a.element, a.origins | b.origins)
             case Struct() as a, Struct() as b:
                 joined = Struct(a.head, map(self.join, a.items, b.items))
-                if joined.depth > _DEEPEST:
+                if depth_of(joined) > _DEEPEST:
                     raise RefusedError(
                         "this value nests ever deeper as the code runs.",
                         "Keep the parts in a list, or in objects of a class.",

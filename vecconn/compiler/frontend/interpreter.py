@@ -8,7 +8,7 @@ import numpy as np
 
 from vecconn.compiler import graphs, ir
 from vecconn.compiler.errors import RefusedError
-from vecconn.compiler.frontend import attributes, calls, displays, intrinsics, operators
+from vecconn.compiler.frontend import attributes, calls, displays, intrinsics, operators, tuples
 from vecconn.compiler.frontend.code import Edge, Kind, Operation
 from vecconn.compiler.frontend.control import Control
 from vecconn.compiler.frontend.frame import NO_KEYWORDS, Keywords
@@ -85,7 +85,8 @@ class Interpreter(Control):
                 self.variables.setdefault(name, cell)
         self.walk(self.body.entry)
         result = self.inference.join_all(value.type for _, value in self.returns)
-        if result is not UNKNOWN:
+        # Only then must results grow. Others may change freely, as what is `known` does.
+        if result is not UNKNOWN and (specialisation.is_reentered or specialisation.recursive):
             result = specialisation.returned = self.inference.join(specialisation.returned, result)
         for self.block, value in self.returns:
             self.block.exit = ir.Return(self.convert(value, result))
@@ -122,7 +123,11 @@ class Interpreter(Control):
             self.waiting = {each for each in self.waiting if each.consumer is not operation}
             if not _is_harmless(operation):
                 self.stop_waiting()
-        if self.program.has_refused and kind not in _TAKE_UNKNOWN and any(each.type is UNKNOWN for each in arguments):
+        if (
+            self.program.has_refused
+            and kind not in _TAKE_UNKNOWN
+            and any(each.type is UNKNOWN for each in arguments)
+        ):
             result = Value(UNKNOWN)
         else:
             result = _HANDLERS[kind](self, *arguments)
@@ -241,6 +246,8 @@ class Interpreter(Control):
 
     def on_routine(self, *arguments: Value) -> Value:
         name = self.operation.name
+        if (renamed := tuples.routine(name, *arguments)) is not None:
+            return renamed
         if name in _FORMATTING and _describes_an_error(self.operation):
             if all(is_known(each.type) for each in arguments):
                 return self.run(getattr(syntax, name), *arguments)
@@ -321,7 +328,8 @@ class Interpreter(Control):
                 return self.dispatch_all([function, items], spread)
             return self.call(function, *items.items(), keywords=by_name)
 
-        return self.dispatch_all([callee, self.run(syntax.as_tuple, positional)], spread)
+        items = tuples.routine("as_tuple", positional) or self.run(syntax.as_tuple, positional)
+        return self.dispatch_all([callee, items], spread)
 
     def on_unsupported(self) -> None:
         ways_round = {"global": "Keep the value in an attribute of the env."}
@@ -341,7 +349,8 @@ class Interpreter(Control):
             return
         before, found = self.variables, tested.narrowing
         blocks = self.fork(
-            ir.TRUE if tested.type is UNKNOWN else tested.atoms[0], self.body.code in registry.GUARDS
+            ir.TRUE if tested.type is UNKNOWN else tested.atoms[0],
+            self.body.code in registry.GUARDS,
         )
         for self.block, edge, taken in zip(
             blocks, self.operation.edges, (True, False), strict=True
@@ -356,7 +365,7 @@ class Interpreter(Control):
 
     def on_next_item(self, cursor: Value) -> None:
         body, done = self.operation.edges
-        step = self.call(self.get_attribute(cursor, "step"))
+        step = tuples.step(cursor) or self.call(self.get_attribute(cursor, "step"))
         if step.type is UNKNOWN:
             self.follow(done)
             self.continue_with(body, step, step)

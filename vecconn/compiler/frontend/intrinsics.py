@@ -259,7 +259,10 @@ def _call_python(
     frame: Frame, function: Value, arguments: Value, result: Type
 ) -> tuple[ir.Atom, Value]:
     """Returns 0 or a number from 1 in `PYTHON_ERRORS`, and the buffer of the result."""
-    sites = [frame.site(registry.Buffer, role=(role, arguments.type.kind, result)) for role in ("arguments", "result")]
+    sites = [
+        frame.site(registry.Buffer, role=(role, arguments.type.kind, result))
+        for role in ("arguments", "result")
+    ]
     passed, returned = (Value(Reference(site), (frame.allocate(site),)) for site in sites)
     frame.store(passed, ITEM, arguments)
     frame.inference.widen(sites[1], ITEM, result)
@@ -291,7 +294,9 @@ def _split(frame: Frame, value: Value, handle: Callable[[Value], Value]) -> Valu
         if position == len(items):
             return handle(struct(class_of(value.type), items))
         before, after = items[:position], items[position + 1 :]
-        return _split(frame, items[position], lambda it: from_position([*before, it, *after], position + 1))
+        return _split(
+            frame, items[position], lambda it: from_position([*before, it, *after], position + 1)
+        )
 
     if isinstance(value.type, Union):
         return frame.dispatch(value, lambda member: _split(frame, member, handle))
@@ -392,7 +397,9 @@ def _atomic(frame: Frame, operation: Value, *operands: Value) -> Value:
 @intrinsic(primitives.pick)
 def _pick(frame: Frame, items: Value, index: Value) -> Value:
     def choose(each: Value) -> Value:
-        if tuple_items(each.type) is None:  # The keys of a container that has just been generalised.
+        if (
+            tuple_items(each.type) is None
+        ):  # The keys of a container that has just been generalised.
             raise UnreachableError
         if not is_known(index.type):
             return frame.pick(each.items(), _index(frame, index))

@@ -156,7 +156,10 @@ def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value
     if cls is int and name in ("add", "sub", "mul"):
         if frame.is_checked:
             frame.fail_if(
-                frame.compute(f"{name} overflows", "i1", a, b), OverflowError, arithmetic.OVERFLOW, is_guard=True
+                frame.compute(f"{name} overflows", "i1", a, b),
+                OverflowError,
+                arithmetic.OVERFLOW,
+                is_guard=True,
             )
         else:
             name += " nsw"

@@ -61,6 +61,7 @@ class Specialisation(Fact):
 
     Attributes:
         parent: The one whose call first asked for this.
+        is_reentered: Whether a function that it calls has asked for it again.
         sites: Those of the objects that it makes, by the operation that makes them.
         eager: The operations whose array results must not wait for their consumers.
     """
@@ -73,6 +74,7 @@ class Specialisation(Fact):
         self.summary = Summary()
         self.returned: Type = NEVER
         self.stale, self.active, self.recursive = True, False, False
+        self.is_reentered = False
         self.callees: dict[Specialisation, None] = {}
         self.refusals: list[Refusal] = []
         self.sites: dict[Hashable, Site] = {}
@@ -165,7 +167,14 @@ class Program:
         """The copy of a function that serves a call. It may take wider types than those given."""
         types_ = self._widen(body, tuple(types_), caller)
         shared = body, id(body.code), types_
-        found = next((a for a in caller.ancestors() if (a.body, a.types) == (body, types_)), None)
+        found = next(
+            (
+                a
+                for a in caller.ancestors()
+                if a.body.code is body.code and (a.body, a.types) == (body, types_)
+            ),
+            None,
+        )
         if found is None:
             # Two calls of `list(...)` make two sites, whose items need not be alike.
             own = shared, caller, call
@@ -178,6 +187,8 @@ class Program:
             if key is shared and found.is_library and _has_new_sites(found):
                 self._makes_objects.add(body.code)
                 self._copies[own] = found
+        else:
+            found.is_reentered = True
         self._update(found)
         found.readers.add(caller)
         caller.callees[found] = None

@@ -86,7 +86,9 @@ class Constant(Type):
         self.value, self.leaves = value, ()
         cls = type(value)
         self.identity: Hashable = id(value)
-        if cls in PRIMITIVES or cls is str or isinstance(value, np.dtype):
+        if cls in (int, bool, str):
+            self.identity = cls, value
+        elif cls in PRIMITIVES or isinstance(value, np.dtype):
             self.identity = cls, repr(value)
         self.kind = self.identity
         if cls is str:
@@ -172,13 +174,12 @@ Head = type | Closure | Resumption
 class Struct(Type):
     """A few values that never change, side by side: a tuple, a closure or a library struct."""
 
-    __slots__ = ("depth", "head", "items")
+    __slots__ = ("head", "items")
 
     def __init__(self, head: Head, items: Iterable[Type]) -> None:
         self.head, self.items = head, tuple(items)
-        self.leaves = tuple(leaf for item in self.items for leaf in item.leaves)
-        self.hash = hash((head, self.items))
-        self.depth: int = 1 + max(map(_depth, self.items), default=0)
+        self.leaves = tuple([leaf for item in self.items for leaf in item.leaves])
+        self.hash = hash((head, *[item.hash for item in self.items]))
         declared = registry.STRUCTS.get(head)
         if declared is None:
             self.kind = head, len(self.items)
@@ -220,8 +221,10 @@ class Union(Type):
         return self.members
 
 
-def _depth(of: Type) -> int:
-    return max((each.depth for each in members_of(of) if isinstance(each, Struct)), default=0)
+def depth_of(of: Type) -> int:
+    """How deeply structs nest."""
+    inside = (item for each in members_of(of) if isinstance(each, Struct) for item in each.items)
+    return 1 + max(map(depth_of, inside), default=0)
 
 
 BOOL, INT, FLOAT, NONE = Number(bool), Number(int), Number(float), Constant(None)

@@ -4,7 +4,7 @@ import numpy as np
 
 from vecconn.compiler.launcher import control, slots
 from vecconn.compiler.launcher.plan import Branch, Interface, Leaf, final_name
-from vecconn.compiler.library import sequences
+from vecconn.compiler.library import dicts, sequences
 from vecconn.compiler.library.arrays import creation
 from vecconn.compiler.library.builtins import as_real
 from vecconn.compiler.library.primitives import (
@@ -13,6 +13,7 @@ from vecconn.compiler.library.primitives import (
     copy_items,
     fold,
     joined,
+    machine,
     read_slot,
     refuse,
 )
@@ -81,7 +82,7 @@ def _action(part: Branch | Leaf, agent: int) -> Value:
         values = joined(values, (_action(each, agent),))
     if not part.is_dict:
         return values
-    entries = {**{}}  # noqa: PIE800
+    entries = dicts.fixed()
     for position in sequences.indices(len(values)):
         entries = {**entries, part.keys[position]: values[position]}
     return entries
@@ -123,11 +124,11 @@ def step_row(env: Value, interface: Interface) -> None:
     if interface.multi_agent:
         for agent in range(table.agents):
             results.present[agent] = bool(table.running[agent])
-        if table.playing[0]:
+        if machine(bool, "likely", table.playing[0]):
             _check_returned(env.step(_actions(interface), _out(interface, results)))
         for agent in range(table.agents):
             table.present[agent] = bool(results.present[agent])
-    elif table.running[0]:
+    elif machine(bool, "likely", table.running[0]):
         _check_returned(env.step(_action(interface.action, 0), _out(interface, results)))
     for agent in range(table.agents):
         table.rewards[agent] = _reward(results.reward[agent])

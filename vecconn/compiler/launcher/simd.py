@@ -30,7 +30,9 @@ def is_candidate(step: ir.Function, columns: Sequence[Column]) -> bool:
 
 def obstacle(step: ir.Function, module: Module, optimised: str) -> str:
     """Why a step loop is not SIMD across envs; empty if it is."""
-    loop = "".join(re.findall(r"^define [^\n]*@simd_tile\.loop.*?^}", optimised, re.DOTALL | re.MULTILINE))
+    loop = "".join(
+        re.findall(r"^define [^\n]*@simd_tile\.loop.*?^}", optimised, re.DOTALL | re.MULTILINE)
+    )
     if _stores_clocks(loop):
         return ""
     used = set(module.slots_used(step))

@@ -38,10 +38,6 @@ def _read(part: Branch | Leaf, agent: int) -> Value:
 def _write(part: Branch | Leaf, agent: int, value: Value) -> None:
     if isinstance(part, Leaf):
         label = f"`out.{part.column}`"
-        if part.shape and isinstance(value, (int, float, np.generic)):
-            refuse(
-                f"{label} has shape {part.shape}.", f"To fill it, write `out.{part.column}[:] = `."
-            )
         elementwise.assign(
             entry(part, agent), boundary.as_stored(value, label, part.element, part.shape)
         )

@@ -14,11 +14,13 @@ from vecconn.compiler.launcher import control
 from vecconn.compiler.launcher.plan import Column
 from vecconn.compiler.native import arenas
 from vecconn.compiler.native.instructions import in_memory
-from vecconn.compiler.native.module import DEPTH, NOT_UNROLLED, SCRATCH, Module
+from vecconn.compiler.native.module import DEPTH, IN_PAIRS, NOT_UNROLLED, SCRATCH, Module
 from vecconn.compiler.optimise.guards import FAILED, TENTATIVE
 
 # An entry of up to this many items is copied to the stack, where LLVM turns it into registers.
 STAGED_ITEMS = 32
+# Two vectors of a step this short are run at once. A longer one would spill its registers.
+_SHORT_STEP = 900
 _PARAMETERS = "i64 %words, i64 %first, i64 %count, i64 %arena, i64 %list, i64 %tasks"
 
 
@@ -118,7 +120,12 @@ class TileLoop:
 
     def _bind_launcher(self) -> None:
         self.before.append("%env = add i64 %first, %row")
-        for name, word in {FAILED.name: "0", "env": "%env", "tasks": "%tasks", DEPTH.name: "0"}.items():
+        for name, word in {
+            FAILED.name: "0",
+            "env": "%env",
+            "tasks": "%tasks",
+            DEPTH.name: "0",
+        }.items():
             self._set_word(name, word)
         outcome = "%status = add i32 %raised, 0"
         if self.is_tentative:
@@ -206,6 +213,7 @@ class TileLoop:
     def _loop(self, parameters: str) -> str:
         """A failure leaves no loop early, since only one that runs to its end can vectorise."""
         newline = "\n"
+        is_short = self.is_tentative and len(list(self.row.instructions())) <= _SHORT_STEP
         return textwrap.dedent(f"""
             define internal i64 @{self.name}.loop({parameters}) noinline nounwind {{
             entry:
@@ -230,7 +238,7 @@ class TileLoop:
             store i32 %status, ptr %status.at
             %next = add nuw nsw i64 %turn, 1
             %more = icmp slt i64 %next, %count
-            br i1 %more, label %visit, label %any, !llvm.loop {NOT_UNROLLED}
+            br i1 %more, label %visit, label %any, !llvm.loop {IN_PAIRS if is_short else NOT_UNROLLED}
             any:
             %seen = phi i64 [0, %visit], [%onward, %any]
             %so.far = phi i32 [0, %visit], [%all, %any]
@@ -239,7 +247,7 @@ class TileLoop:
             %all = or i32 %so.far, %one
             %onward = add nuw nsw i64 %seen, 1
             %is.left = icmp slt i64 %onward, %count
-            br i1 %is.left, label %any, label %decide, !llvm.loop {NOT_UNROLLED}
+            br i1 %is.left, label %any, label %decide
             decide:
             %is.fine = icmp eq i32 %all, 0
             br i1 %is.fine, label %fine, label %find

@@ -178,7 +178,7 @@ def make_deque(iterable: Value = (), maxlen: Value = None) -> Value:
     if maxlen is not None and maxlen < 0:
         raise ValueError("maxlen must be non-negative")
     made = sequences.with_room(deque, 0)
-    made.start = made.changes = 0
+    made.start = made.changes = dynamic(0)
     made.limit = -1 if maxlen is None else as_index(maxlen)
     made.extend(iterable)
     return made

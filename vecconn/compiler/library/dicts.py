@@ -252,7 +252,7 @@ class Dict(Mapping):
     @unchecked
     def allocate(self, capacity: int) -> None:
         """`capacity` is a power of two."""
-        self.capacity, self.mask, self.used = capacity, 2 * capacity - 1, 0
+        self.capacity, self.mask, self.used = capacity, 2 * capacity - 1, dynamic(0)
         self.slots, self.hashes = new_memory(np.int64, 2 * capacity), new_memory(np.int64, capacity)
         self.stored_keys, self.stored_values = new_buffer(capacity), new_buffer(capacity)
         clear_items(self.slots, 0, 2 * capacity)
@@ -321,7 +321,7 @@ class Dict(Mapping):
 
     def clear(self) -> None:
         self.size = 0
-        self.allocate(1)
+        self.allocate(dynamic(1))
 
     def update(self, other: Value = (), /, **named: Item) -> None:
         copy_entries(other, self)
@@ -399,8 +399,8 @@ def copy_entries(source: Value, target: Value) -> None:
 
 
 def _start(made: Value, factory: Item, capacity: int) -> None:
-    made.size, made.factory = 0, factory
-    made.allocate(capacity)
+    made.size, made.factory = dynamic(0), factory
+    made.allocate(dynamic(capacity))
 
 
 def empty(cls: type, factory: Item = None) -> Value:
@@ -414,6 +414,11 @@ def fill(made: Value, keys: tuple[Item, ...], values: tuple[Item, ...]) -> None:
     _start(made, None, 4 if len(keys) <= 4 else 8)
     for position in sequences.indices(len(keys)):
         made[keys[position]] = values[position]
+
+
+def fixed(**entries: Item) -> Value:
+    """A fixed dict, even if it is empty."""
+    return entries
 
 
 def from_keys_and_values(keys: tuple[Item, ...], values: tuple[Item, ...]) -> Value:

@@ -2,11 +2,16 @@
 
 import functools
 import operator
+import random
 import types
 import typing
 
+import numpy as np
+
 from vecconn.compiler.errors import RefusedError
 from vecconn.compiler.library.registry import Item, Value, implements, models, struct
+
+SHARED_GENERATORS = random.Random, np.random.RandomState
 
 
 @models(types.MethodType)
@@ -81,12 +86,7 @@ def shared_generator() -> RefusedError:
 
 
 def no_rule(function: object) -> RefusedError:
-    owner = getattr(function, "__self__", None)
-    module = getattr(function, "__module__", None) or type(owner).__module__
-    if module in ("random", "numpy.random", "numpy.random.mtrand") or type(owner).__name__ in (
-        "Random",
-        "RandomState",
-    ):
+    if isinstance(getattr(function, "__self__", None), SHARED_GENERATORS) or function is np.random.seed:
         return shared_generator()
     name = getattr(function, "__name__", type(function).__name__)
     return RefusedError(

@@ -4,6 +4,7 @@ from vecconn.compiler.library import sequences
 from vecconn.compiler.library.primitives import (
     clear_items,
     copy_items,
+    dynamic,
     fixed_item,
     fixed_keys,
     generalise,
@@ -201,7 +202,7 @@ class List(sequences.Stored, _List):
 
 def fill(empty: Value, items: tuple[Item, ...]) -> None:
     """Make a new list hold these items."""
-    empty.size = empty.capacity = len(items)
+    empty.size = empty.capacity = dynamic(len(items))
     empty.items = new_buffer(len(items))
     for position in sequences.indices(len(items)):
         empty.items[position] = items[position]

@@ -199,8 +199,8 @@ class FrozenSet:
                 self.insert(key)
 
     def empty(self) -> None:
-        self.size = self.fill = 0
-        self.allocate(_SMALLEST)
+        self.size = self.fill = dynamic(0)
+        self.allocate(dynamic(_SMALLEST))
 
     def copy(self) -> Value:
         return _made(type(self), self)
@@ -349,7 +349,7 @@ class Set(FrozenSet):
 
 def _made(cls: type, iterable: Value) -> Value:
     made = new(cls)
-    made.finger = 0
+    made.finger = dynamic(0)
     made.empty()
     made.absorb(iterable)
     return made

@@ -5,7 +5,7 @@ from collections import deque
 
 from vecconn.compiler.library import cursors, sequences, sets, text
 from vecconn.compiler.library.arrays import elementwise
-from vecconn.compiler.library.primitives import joined, refuse
+from vecconn.compiler.library.primitives import fold, joined, known, refuse
 from vecconn.compiler.library.registry import Item, Value, implements
 
 get_item, set_item, delete_item = operator.getitem, operator.setitem, operator.delitem
@@ -17,7 +17,18 @@ format_value, join_text = text.format_value, text.join_text
 computed = elementwise.computed
 
 
+def _are_plain(item: object, container: object) -> bool:
+    """Whether Python can compare these with no code of the user's."""
+    values = (item, *container) if isinstance(container, tuple) else (container,)
+    return (
+        all(type(each) in (int, str, type) or callable(each) for each in values)
+        and type(container) is tuple
+    )
+
+
 def is_in(item: Item, container: Value) -> bool:
+    if known((item, container)) and fold(_are_plain, item, container):
+        return fold(operator.contains, container, item)
     if hasattr(container, "__contains__"):
         return bool(container.__contains__(item))
     for each in container:  # noqa: SIM110

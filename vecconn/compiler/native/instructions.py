@@ -185,6 +185,7 @@ def _flag_bits(t: str, address: str) -> str:
 _COMPOUND: dict[str, Callable[..., str]] = {
     "high product": _high_product,
     "place": _place,
+    "likely": lambda t, flag: f"{t} = call i1 @llvm.expect.i1(i1 {flag}, i1 true)",
     "flag bits": _flag_bits,
     "same": lambda t, pointer: f"{t} = getelementptr i8, ptr {pointer}, i64 0",
 }

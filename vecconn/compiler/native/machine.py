@@ -36,7 +36,9 @@ def _target_machine(level: int) -> llvm.TargetMachine:
     return target.create_target_machine(name, features, level, relocation, "jitdefault", jit=True)
 
 
-def _optimise(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int, vectorise: bool) -> None:
+def _optimise(
+    module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int, vectorise: bool
+) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=level)
     tuning.loop_vectorization, tuning.loop_unrolling = vectorise, level > 1
     builder = llvm.create_pass_builder(machine, tuning)
@@ -49,8 +51,8 @@ def compile_text(
     """Returns the optimised text too."""
     with _LOCK:
         machine = _target_machine(level)
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        target = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"'
+        module = llvm.parse_assembly(f"{target}\n{text}", llvm.create_context())
         module.verify()
         if for_simd and level > 1:
             # Small arrays reach registers only after their loops are unrolled, which is too late.

@@ -17,7 +17,7 @@ from vecconn.compiler import cache
 
 SCRIPT = """
     import numpy as np, vecconn, helper
-    from numba.core import event
+    import sys
     from gymnasium import spaces
     from helper import TABLE
     SCALE = {scale}
@@ -34,23 +34,28 @@ SCRIPT = """
         def step(self, action, out):
             out.observation = 0
             out.reward = SCALE + helper.outer() + helper.settings.gain + TABLE[1] + self.extra()
-    with event.install_recorder("numba:compile") as compilations:
-        envs = vecconn.make_vec(Env)
+    envs = vecconn.make_vec(Env)
     envs.reset()
-    print(int(envs.step([0])[1][0]), bool(compilations.buffer))
+    print(int(envs.step([0])[1][0]), "vecconn.compiler.build" in sys.modules)
 """
 HELPER = """
-import numba, numpy as np, types
+import enum, numba, numpy as np, types
 TABLE = np.array([0, {table}])
 settings = types.SimpleNamespace(gain={gain})
 DEEP = {deep}
 @numba.njit
 def inner():
     return DEEP + {literal}
+STEPS = {{"step": [{member}]}}
+class Move(enum.Enum):
+    UP = 0
+    @property
+    def step(self):
+        return STEPS["step"][0]
 def outer():
-    return inner()
+    return inner() + Move.UP.step
 """
-PARTS = dict.fromkeys(["scale", "bonus", "default", "table", "gain", "deep", "literal"], 1)
+PARTS = dict.fromkeys(["scale", "bonus", "default", "table", "gain", "deep", "literal", "member"], 1)
 
 
 def run_case(python, tmp_path, parts=PARTS, **keywords):
@@ -63,18 +68,18 @@ def run_case(python, tmp_path, parts=PARTS, **keywords):
 
 
 def test_the_cache_is_used_and_never_stale(python, tmp_path):
-    assert run_case(python, tmp_path) == ["7", "True"]
-    assert run_case(python, tmp_path) == ["7", "False"]
+    assert run_case(python, tmp_path) == ["8", "True"]
+    assert run_case(python, tmp_path) == ["8", "False"]
     for name in PARTS:
-        assert run_case(python, tmp_path, PARTS | {name: 2}) == ["8", "True"], name
+        assert run_case(python, tmp_path, PARTS | {name: 2}) == ["9", "True"], name
     for entry in (tmp_path / "cache").iterdir():
         entry.write_bytes(entry.read_bytes()[:-100])
-    assert run_case(python, tmp_path) == ["7", "True"]
+    assert run_case(python, tmp_path) == ["8", "True"]
 
 
 def test_a_class_on_stdin_with_nowhere_to_write(python, tmp_path):
     nowhere = {"HOME": "/dev/null", "XDG_CACHE_HOME": "", "VECCONN_CACHE_DIR": ""}
-    assert run_case(python, tmp_path, stdin=True, **nowhere) == ["7", "True"]
+    assert run_case(python, tmp_path, stdin=True, **nowhere) == ["8", "True"]
 
 
 def test_eight_processes_on_an_empty_cache(python, tmp_path):
@@ -87,9 +92,9 @@ def test_eight_processes_on_an_empty_cache(python, tmp_path):
         "stdout": subprocess.PIPE,
     }
     processes = [subprocess.Popen(**command) for _ in range(8)]
-    assert {process.communicate()[0].split()[0] for process in processes} == {b"7"}
-    assert subprocess.run(**command).stdout.split() == [b"7", b"False"]
-    assert len(list((tmp_path / "empty").iterdir())) == 2  # The env's kernel, and seeding's.
+    assert {process.communicate()[0].split()[0] for process in processes} == {b"8"}
+    assert subprocess.run(**command).stdout.split() == [b"8", b"False"]
+    assert len(list((tmp_path / "empty").iterdir())) == 2  # The env's kernel, and the runtime.
 
 
 def test_the_cache_drops_what_was_used_longest_ago(python, tmp_path):
@@ -101,7 +106,7 @@ def test_the_cache_drops_what_was_used_longest_ago(python, tmp_path):
     for index in range(cache.MOST_KERNELS):
         (folder / f"{index:032x}.kernel").touch()
     (folder / "mine.kernel").touch()
-    assert run_case(python, tmp_path) == ["7", "False"]
+    assert run_case(python, tmp_path) == ["8", "False"]
     python("import vecconn; vecconn.make_vec('CartPole-v1')", VECCONN_CACHE_DIR=str(folder))
     assert len(list(folder.iterdir())) == cache.MOST_KERNELS + 1
     assert all(path.exists() for path in [*used, folder / "mine.kernel"])
@@ -229,7 +234,7 @@ def test_a_snapshot_opens_in_a_new_process(python, tmp_path):
 def test_a_version_1_snapshot_still_opens():
     connector = vecconn.make_connector("CartPole-v1", 3)
     state = connector.restore(
-        vecconn.Snapshot.load(Path(__file__).parent / "stored" / "snapshot-1.npz")
+        vecconn.Snapshot.load(Path(__file__).parent.parent / "stored" / "snapshot-1.npz")
     )
     fresh = vecconn.make_connector("CartPole-v1", 3)
     trajectory(fresh, 5)

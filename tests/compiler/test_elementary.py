@@ -59,17 +59,17 @@ class Functions(vecconn.SingleAgentEnvironment):
     def step(self, action, out):
         x, y = self.x, self.y
         out.observation = (
-            math.sin(x),
+            np.sin(x),
             np.cos(x),
-            math.tan(x),
+            np.tan(x),
             np.exp(x),
-            math.log(x),
+            np.log(x),
             np.tanh(x),
             math.atan(x),
             math.atan2(x, y),
             np.hypot(x, y),
-            math.sqrt(x),
-            x % y,
+            np.sqrt(x),
+            np.mod(x, y),
         )
 
 

@@ -1,4 +1,4 @@
-"""What compiles, and that it means what Python means."""
+"""Whole envs, compiled."""
 
 import dataclasses
 import enum
@@ -186,136 +186,6 @@ def test_nested_spaces_and_infos():
         envs.step({key: value for key, value in actions.items() if key != "push"})
 
 
-def scalar_draws(self, action, out):
-    draw = self.np_random
-    out.observation[0] = draw.random() + draw.uniform() + draw.uniform(-2, 3.5)
-    out.observation[1] = (
-        draw.integers(5)
-        + draw.integers(-3, 9)
-        + draw.integers(1, 6, endpoint=True)
-        + draw.integers(1)
-    )
-    out.observation[2] = (
-        draw.normal() + draw.normal(1, 0.5) + draw.standard_normal() + draw.exponential()
-    )
-    out.observation[3] = draw.choice(7) + draw.choice([1, 5, 9]) + draw.choice(3, p=[0.2, 0.0, 0.8])
-    out.reward = (
-        draw.integers(2**40)
-        + draw.integers(2**32)
-        + draw.integers(3 * 2**30)
-        + draw.choice(TABLE)[1]
-    )
-
-
-def array_draws(self, action, out):
-    draw = self.np_random
-    out.observation[:] = draw.random(4) + draw.uniform(-1, 1, 4) + draw.normal(size=(2, 4))[1]
-    out.observation[:2] += draw.uniform(TABLE[0], TABLE[3])
-    out.observation[:] += draw.integers(0, 9, size=4) + draw.permutation(4)
-    self.cells[:] = (1, 2, 3, 4)
-    draw.shuffle(self.cells)
-    out.observation[:] += self.cells * 10 + draw.permutation(TABLE)[:, 0]
-
-
-def choices(self, action, out):
-    draw = self.np_random
-    out.observation[:] = draw.choice(9, 4) + 10 * draw.choice(6, size=4, replace=False)
-    out.observation[:3] += 100 * draw.choice(4, 3, replace=False, p=(0.7, 0.1, 0.1, 0.1))
-    out.reward = draw.choice(10_001, 300, replace=False)[7]
-
-
-@pytest.mark.parametrize("step", [scalar_draws, array_draws, choices])
-def test_random_streams_are_numpys(step):
-    plain, compiled = (vecconn.make_vec(with_step(step), 20, mode) for mode in ("sync", "compiled"))
-    np.testing.assert_equal(compiled.reset(seed=3), plain.reset(seed=3))
-    for _ in range(100):
-        np.testing.assert_equal(compiled.step([0] * 20), plain.step([0] * 20))
-    assert (
-        compiled.np_random[3].bit_generator.state["state"]
-        == plain.np_random[3].bit_generator.state["state"]
-    )
-
-
-def float_in_int(self, action, out):
-    self.n = self.x  # here
-
-
-def undeclared_write(self, action, out):
-    self.speed = 1  # here
-
-
-def undeclared_read(self, action, out):
-    out.reward = self.speed  # here
-
-
-def undeclared_info(self, action, out):
-    out.info["speed"] = 1  # here
-
-
-def mistyped_slot(self, action, out):
-    out.rewrad = 1  # here
-
-
-def global_random(self, action, out):
-    out.reward = np.random.rand()  # here
-
-
-def standard_random(self, action, out):
-    out.reward = random.random()  # here
-
-
-def generator(self, action, out):
-    out.reward = sum(cell for cell in self.cells)  # here
-
-
-def scalar_observation(self, action, out):
-    out.observation = 1.0  # here
-
-
-def constant_write(self, action, out):
-    TABLE[0, 0] = 1  # here
-
-
-def unknown_call(self, action, out):
-    out.reward = len(open("file").read())  # here  # noqa: SIM115
-
-
-def two_types(self, action, out):
-    value = (1, 2) if action else 3  # here
-    out.reward = value
-
-
-def in_helper(self, action, out):
-    undeclared_read(self, action, out)
-
-
-@pytest.mark.parametrize(
-    ("step", "message"),
-    [
-        (float_in_int, "float is stored in the int64 field `self.n`"),
-        (undeclared_write, "`self.speed` is not a declared field"),
-        (undeclared_read, "`self.speed` is not a declared field"),
-        (in_helper, "`self.speed` is not a declared field"),
-        (undeclared_info, "info_space"),
-        (mistyped_slot, "Did you mean 'reward'"),
-        (global_random, "self.np_random"),
-        (standard_random, "self.np_random"),
-        (generator, "Use a `for` loop"),
-        (scalar_observation, r"has shape \(4,\)"),
-        (constant_write, "read-only"),
-        (unknown_call, "'open'"),
-        (two_types, "one type"),
-    ],
-)
-def test_unsupported_code_gives_the_line_and_a_way_round(step, message):
-    with pytest.raises(vecconn.CompileError, match=message) as caught:
-        vecconn.make_vec(with_step(step))
-    text = str(caught.value)
-    assert __file__ in text
-    assert "# here" in text or step is two_types
-    assert len(text.splitlines()) <= 4
-
-
 def failing(self, action, out):
     out.observation[:] = 0
     if self.n == 1:
@@ -337,9 +207,11 @@ def failing(self, action, out):
     elif self.n == 9:
         out.reward = OFFSETS[action + 4][0]
     elif self.n == 10:
-        self.cells[0] = 0.5
+        self.n = self.x
     elif self.n == 11:
-        out.reward = 2 ** (action - 1)
+        out.observation = 1.0
+    elif self.n == 12:
+        self.n = (action + 5) ** 40
 
 
 FAILURES = [
@@ -352,8 +224,9 @@ FAILURES = [
     OverflowError,
     ValueError,
     IndexError,
+    TypeError,
     ValueError,
-    ValueError,
+    OverflowError,
 ]
 
 
