@@ -89,14 +89,17 @@ class Reference:
     """Plain Python, which notes whether it went where compiled code says that it stops."""
 
     def __init__(self, source):
-        self.went_past_limits, self.state = False, specimens.State()
+        self.excused, self.state = set(), specimens.State()
         self.generator = np.random.default_rng(0)
         tree = ast.fix_missing_locations(_Watch().visit(ast.parse(source)))
         self.function = define(source, tree, watch=self.watch, watch_all=self.watch_all)["program"]
 
     def watch(self, value):
-        is_large = type(value) is int and not -(2**63) <= value < 2**63
-        self.went_past_limits |= is_large or isinstance(value, complex)
+        # The specimens' own code is not watched, and may double a number.
+        if type(value) is int and abs(value) >= 2**62:
+            self.excused.add(OverflowError)
+        if isinstance(value, complex):
+            self.excused.add(ValueError)
         return value
 
     def watch_all(self):
@@ -159,7 +162,7 @@ def disagreement(source, compiled, which, inputs=INPUTS):
     compiled.start(which)
     for given in inputs:
         expected, found = reference.run(given), compiled.run(given)
-        if reference.went_past_limits and found.error in (OverflowError, ValueError):
+        if found.error in reference.excused:
             return None
         if expected.error and found.error and issubclass(expected.error, found.error):
             expected = expected._replace(error=found.error)

@@ -234,7 +234,7 @@ def verdicts(seeds, level=1):
     return {seed: judge.disagreement(sources[i], compiled, i) for i, seed in enumerate(seeds)}
 
 
-def main(first, count, batch=10):
+def main(first, count, batch=20):
     """One batch in twenty is optimised as hard as a user's env is."""
     tally = collections.Counter()
     for start in range(first, first + count, batch):

@@ -20,6 +20,7 @@ INDEXING = [
     "G[G > n], G[[0, 2]], G[[0, 2], [k, 1]], G[:, [True, False, True, False]]",
     "G[G % 2 == 0] = n; G[[0, 0], 1] += 1; G[G[:, 0] > 0, 1:] = [1, 2, k]; 0",
     "c = np.arange(24).reshape(2, 3, 4); c[[0, 1], :, [k, 1]], c[:, [0, 2], 1], c[c[..., 0] > n]",
+    "G[0][np.zeros(n * n, bool)]",
     "G[np.ix_([0, 2], [1, 3])], G[np.array([[0], [n]]), np.array([1, 2])]",
     "G[tuple(np.array([1, k]))], G[tuple(s.items[1:])], G[np.nonzero(G > 8)]",
     "s.bytes[s.bytes > 0] = 297 + n; 0",

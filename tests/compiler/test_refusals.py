@@ -1,5 +1,6 @@
 """What does not compile is refused with the user's line, their own words and a way round."""
 
+import numpy as np
 import pytest
 from judge import Bench, define
 
@@ -98,3 +99,18 @@ def test_an_argument_that_all_envs_share_cannot_be_written():
 
     with pytest.raises(vecconn.CompileError, match="an argument of the env"):
         vecconn.make_vec(Writes, 2, cells=[0])
+
+
+def test_a_generator_that_is_made_once_needs_a_seed():
+    class Draws(Bench):
+        def __init__(self, seed=None):
+            self.rng = np.random.default_rng(seed)
+
+        def step(self, action, out):
+            out.reward = self.rng.random()
+
+    with pytest.raises(vecconn.CompileError, match="a generator with no seed"):
+        vecconn.make_vec(Draws, 2)
+    envs = vecconn.make_vec(Draws, 2, seed=5)
+    envs.reset()
+    assert envs.step([0, 0])[1].tolist() == [np.random.default_rng(5).random()] * 2

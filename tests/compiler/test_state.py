@@ -99,7 +99,8 @@ def play(connector, steps=12):
     found = []
     for step in range(steps):
         state = connector.step(connector.training_definition.group.sample_actions(step))
-        found.append(copy.deepcopy([state.next_observations, state.rewards, state.infos]))
+        infos = sorted(state.infos.items())
+        found.append(copy.deepcopy([state.next_observations, state.rewards, infos]))
     return found
 
 
@@ -206,9 +207,10 @@ def test_memory_stays_flat_while_objects_come_and_go():
     actions, sizes = np.arange(64) % 4, []
     tracemalloc.start()
     for _ in range(2):
+        tracemalloc.reset_peak()
         for _ in range(3000):
             connector.step(actions)
-        sizes.append(tracemalloc.get_traced_memory()[0])
+        sizes.append(tracemalloc.get_traced_memory()[1])
     tracemalloc.stop()
     assert 64_000 < sizes[1] < 1.2 * sizes[0]
 

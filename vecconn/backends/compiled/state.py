@@ -13,6 +13,7 @@ import numpy as np
 from vecconn.backends.compiled.runner import Runner
 from vecconn.backends.compiled.storage import Storage, Values
 from vecconn.compiler import loading
+from vecconn.compiler.errors import CompileError, Refusal
 from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher import control
 from vecconn.compiler.launcher.plan import Plan, Variation
@@ -24,6 +25,8 @@ from vecconn.compiler.world import MISSING
 from vecconn.core.objects import Copier
 
 _MOST_SAMPLES = 8
+# NumPy takes 128 bits from the system where it is given no seed.
+_LONGEST_SEED = 96
 
 
 class Contents(NamedTuple):
@@ -139,6 +142,7 @@ class BatchState:
     def _filled(self, kernel: Kernel, contents: Contents) -> tuple[Storage, dict[int, Values]]:
         storage = Storage(self.plan, kernel, self._columns["streams"])
         first = self.first_values(kernel.attributes)
+        _refuse_unseeded_generators(self.env, first)
         self._put(storage, None, first, {})
         moved = {}
         for name, (column, is_python) in contents.columns.items():
@@ -245,6 +249,17 @@ class BatchState:
 
     def close(self) -> None:
         self.runner.close()
+
+
+def _refuse_unseeded_generators(env: object, first: Values) -> None:
+    """Each plain env would get a stream of its own, where these would all get one."""
+    for name, value in first.items():
+        for each in walk([value], {id(env)}):
+            seeds = each.bit_generator.seed_seq if isinstance(each, np.random.Generator) else None
+            entropy = getattr(seeds, "entropy", 0)
+            if isinstance(entropy, int) and entropy.bit_length() > _LONGEST_SEED:
+                cause = f"`self.{name}` holds a generator with no seed, made once for the batch."
+                raise CompileError.of([Refusal(cause, "Draw from `self.np_random`.")])
 
 
 def _entry(column: np.ndarray, env: int, is_python: bool) -> object:

@@ -125,6 +125,9 @@ def find(frame: Frame, owner: Value, name: str) -> Value:
     of = owner.type
     if name == "__class__":
         return constant(class_of(of))
+    hook = MISSING if frame.is_library else frame.world.class_attribute(class_of(of), "__getattribute__")
+    if isinstance(hook, types.FunctionType):
+        raise RefusedError("a class with `__getattribute__` does not compile.", "Use `__getattr__`.")
     if isinstance(of, Constant):
         if isinstance(of.value, types.ModuleType):
             found = frame.world.module_attribute(of.value, name)

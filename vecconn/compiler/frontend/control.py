@@ -195,7 +195,7 @@ class Control(Frame):
                 start = loosened(value.type) if name in loop.assigned else value.type
                 carried[name] = self.inference.join(carried.get(name, NEVER), start)
         arrivals = {offset: list(each) for offset, each in self._arrivals.items()}
-        returns, refusals = list(self.returns), list(self.specialisation.refusals)
+        returns = list(self.returns)
         while True:
             changing = {name: Value(of, variables(of)) for name, of in carried.items()}
             header = ir.Block(tuple(a for each in changing.values() for a in each.atoms))  # type: ignore[misc]
@@ -205,7 +205,7 @@ class Control(Frame):
             if not self._widen(carried, back, entering, stack):
                 break
             self._arrivals = {offset: list(each) for offset, each in arrivals.items()}
-            self.returns, self.specialisation.refusals = list(returns), list(refusals)
+            self.returns = list(returns)
         for self.block, values in [(before, entering), *back]:
             atoms = [a for name, of in carried.items() for a in self.convert(values[name], of)]
             self.block.exit = ir.Jump(header, tuple(atoms))

@@ -20,6 +20,7 @@ from vecconn.compiler.library.sorting import sorted_order
 
 # A fixed list that is longer is not read by choosing among all its items, unless they are constant.
 _MOST_CHOICES = 8
+_FIRST_CAPACITY = 8
 
 
 class _List(sequences.Sequence):
@@ -81,7 +82,7 @@ class List(sequences.Stored, _List):
     @outlined
     @unchecked
     def reserve(self, size: int) -> None:
-        capacity = max(size, 2 * self.capacity, 4)
+        capacity = max(size, 2 * self.capacity, _FIRST_CAPACITY)
         items = new_buffer(capacity)
         copy_items(items, 0, self.items, 0, self.size)
         self.items, self.capacity = items, capacity
@@ -210,9 +211,10 @@ def fill(empty: Value, items: tuple[Item, ...]) -> None:
 
 def from_items(iterable: Value) -> Value:
     """A list that is not fixed."""
-    if isinstance(iterable, (list, tuple)):
+    if isinstance(iterable, (list, tuple)) and not (known(len(iterable)) and len(iterable) == 0):
         return sequences.concatenated(list, iterable, ())
-    made = sequences.with_room(list, 0)
+    made = sequences.with_room(list, _FIRST_CAPACITY)
+    made.size = 0
     made.extend(iterable)
     return made
 

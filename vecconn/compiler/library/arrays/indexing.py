@@ -46,6 +46,9 @@ def _axes_taken(entry: Value) -> int:
 def _entries(key: Value, ndim: int) -> tuple[Value, ...]:
     parts = key if isinstance(key, tuple) else (key,)
     if not known(len(parts)):
+        for part in parts:
+            if part is None or part is ...:
+                refuse("the length of this index must be known.", "Write its parts out.")
         for count in indices(ndim + 1):
             if len(parts) == count:
                 return _entries(_first(parts, count), ndim)
@@ -117,11 +120,17 @@ class Selection:
         return address
 
 
+def _check_mask(mask: Value, shape: Shape) -> None:
+    """NumPy lets an empty axis of a mask pass."""
+    for axis in indices(mask.ndim):
+        if mask.shape[axis] not in (0, shape[axis]):
+            raise IndexError("boolean index did not match the indexed array")
+
+
 def _mask_picks(mask: Value, shape: Shape, steps: Shape) -> tuple[Picked, ...]:
     if mask.ndim == 0:
         return (Picked(np.zeros(int(mask.at(())), np.int64), 1, 0),)
-    if mask.shape != shape[: mask.ndim]:
-        raise IndexError("boolean index did not match the indexed array")
+    _check_mask(mask, shape)
     picks: tuple[Picked, ...] = ()
     for positions in nonzero(mask):
         picks = joined(picks, (Picked(positions, shape[len(picks)], steps[len(picks)]),))
@@ -253,10 +262,9 @@ def _scatter(array: Value, entries: tuple[Value, ...], given: Value) -> None:
     if is_whole_mask and given.ndim > 1:
         raise TypeError("assignment through a mask needs a value with one axis or none")
     if is_whole_mask and given.ndim == 0 and not mask.overlaps(array):
-        if mask.shape != array.shape:
-            raise IndexError("boolean index did not match the indexed array")
+        _check_mask(mask, array.shape)
         number = given.at(())
-        core.each(array.shape, lambda at: array.put(at, number if mask.at(at) else array.at(at)))
+        core.each(mask.shape, lambda at: array.put(at, number if mask.at(at) else array.at(at)))
         return
     selection = _select(array, _unshared(entries, array))
     source = elementwise.fitted(given, selection.shape)
