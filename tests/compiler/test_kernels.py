@@ -55,7 +55,9 @@ class Move(enum.Enum):
 def outer():
     return inner() + Move.UP.step
 """
-PARTS = dict.fromkeys(["scale", "bonus", "default", "table", "gain", "deep", "literal", "member"], 1)
+PARTS = dict.fromkeys(
+    ["scale", "bonus", "default", "table", "gain", "deep", "literal", "member"], 1
+)
 
 
 def run_case(python, tmp_path, parts=PARTS, **keywords):

@@ -66,7 +66,11 @@ class Farm(vecconn.SingleAgentEnvironment):
             self.favourite.hurt()
         self.trail, self.other = self.other + self.pos, self.trail
         out.reward = self.gain * self.config.gain * self.weights[0] + self.level
-        out.observation = *next(iter(self.seen)), sum(p.health for p in self.pets), self.rng.random()
+        out.observation = (
+            *next(iter(self.seen)),
+            sum(p.health for p in self.pets),
+            self.rng.random(),
+        )
         out.info.update(pets=len(self.pets), trail=self.trail)
         if "pets" in out.info and action:
             out.info["alone"] = out.info.pop("pets") < 3
@@ -141,7 +145,12 @@ def test_a_method_that_changes_an_episodes_option_does_not_make_it_last():
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("pets", [Animal(1.5)]), ("pos", (0.5, 2)), ("stock", collections.Counter("aab")), ("level", 0.5)],
+    [
+        ("pets", [Animal(1.5)]),
+        ("pos", (0.5, 2)),
+        ("stock", collections.Counter("aab")),
+        ("level", 0.5),
+    ],
 )
 def test_set_attr_takes_a_value_that_the_code_never_makes(name, value):
     pair = both()

@@ -1,1 +1,1 @@
-"""From an environment class to a batch kernel. `plan` and `errors` import no numba."""
+"""From an environment class to a batch kernel."""

@@ -42,9 +42,9 @@ def build_runtime() -> machine.MachineCode:
     _raise_refusals(program.refusals())
     inliner, module = inlining.Inliner(each.function for each in program.entries.values()), Module()
     for name, entry in program.entries.items():
-        function = inliner.copy(entry.function, whole=True)
-        module.add(function)
-        module.export(name, function)
+        whole = inliner.copy(entry.function, whole=True)
+        module.add(whole)
+        module.export(name, whole)
     return _compile(module, "runtime")[0]
 
 
@@ -75,7 +75,7 @@ def _declarations(plan: Plan, variation: Variation) -> Declarations:
         given[name] = types.Struct(
             registry.MODELS[np.ndarray], [memory, types.Constant(0), shape, steps]
         )
-    samples = {name: () for name in plan.untyped} | dict(variation.samples)
+    samples = dict.fromkeys(plan.untyped, ()) | dict(variation.samples)
     return Declarations(plan.typed, given, frozenset(plan.structural), samples)
 
 
@@ -106,8 +106,12 @@ def _solve(plan: Plan, variation: Variation) -> Program:
         program.add_entry("attend_tile", rows.attend_row, *given)  # type: ignore[arg-type]
         leaves = constant((len(plan.agents), _action_leaves(plan))).type
         program.add_entry(
-            "has_invalid_action", actions.has_invalid_action, types.INT, types.INT, leaves
-        )  # type: ignore[arg-type]
+            "has_invalid_action",
+            actions.has_invalid_action,  # type: ignore[arg-type]
+            types.INT,
+            types.INT,
+            leaves,
+        )
         program.solve()
         found = subject.changing - subject.declarations.samples.keys()
         if not subject.changed_in_place or found <= changing:
@@ -195,7 +199,7 @@ class _Assembly:
             columns=columns,
             attributes=attributes,
             constants=frozenset(self.subject.constant_names()),
-            pool=self._pool(),
+            pool=self._pool(),  # type: ignore[arg-type]
             python_calls={number: self._python_call(number) for number in called},
             failures=tuple(program.failures),
             places=tuple(program.places),
@@ -220,7 +224,8 @@ class _Assembly:
             way_round = "Keep plain data there, such as a list and a position, or use a method."
             _raise_refusals([Refusal(cause, way_round)])
         if name in self.arrays:
-            assert isinstance(of, types.Struct) and isinstance(of.items[0], types.Memory)
+            assert isinstance(of, types.Struct)
+            assert isinstance(of.items[0], types.Memory)
             shape, dtype = types.known_value(of.items[2]), np.dtype(of.items[0].element)
             column = Column(f"self.{name}", shape, dtype, "state", self.arrays[name].home.name)  # type: ignore[arg-type]
             return Attribute(node, (column,), True)

@@ -38,7 +38,7 @@ class Attribute(NamedTuple):
     """An attribute of the env that is state.
 
     Attributes:
-        columns: One for each of its words; or if it `is_plain`, one with the number or array itself.
+        columns: One for each word; or if it `is_plain`, one with the number or array itself.
     """
 
     node: nodes.Node

@@ -39,7 +39,12 @@ def runtime() -> Runtime:
             data = pickle.dumps(build_runtime())
             cache.save(family, data)
         code = loaded(pickle.loads(data))
-    return Runtime(*map(code.builtin, ("run", "start_streams", "release")), code.address("grow"))  # type: ignore[call-arg]
+    return Runtime(
+        run=code.builtin("run"),
+        start_streams=code.builtin("start_streams"),
+        release=code.builtin("release"),
+        grow=code.address("grow"),
+    )
 
 
 @functools.cache

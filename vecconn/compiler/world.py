@@ -61,7 +61,7 @@ def _class_attribute(cls: type, key: tuple[str, int]) -> object:
 
 
 def _global(function: types.FunctionType, name: str) -> object:
-    return function.__globals__.get(name, function.__builtins__.get(name, MISSING))
+    return function.__globals__.get(name, function.__builtins__.get(name, MISSING))  # type: ignore[attr-defined]
 
 
 def _cell(function: types.FunctionType, index: int) -> object:
@@ -198,7 +198,7 @@ class World:
 def _parts(value: object) -> Iterable[object]:
     match value:
         case enum.EnumType():
-            return [*value.__bases__, *value.__members__.values()]  # type: ignore[var-annotated]
+            return [*value.__bases__, *value.__members__.values()]
         case type():
             return [*value.__bases__, getattr(value, "_fields", None) if is_tuple(value) else None]
         case enum.Enum():

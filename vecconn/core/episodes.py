@@ -1,8 +1,8 @@
 """Episode boundaries: time limits, totals, completed envs and which envs to reset.
 
-Every back end runs these functions. numba fuses them into a compiled env's kernel. For Python envs
-they run as they are, which spares each worker the import of numba. With one agent an env, all but
-`conclude` take an array of rows as readily as one row; `conclude_all` is that one's form for many.
+Every back end runs these functions. The compiler fuses them into a compiled env's kernel, and for
+Python envs they run as they are. With one agent an env, all but `conclude` take an array of rows
+as readily as one row; `conclude_all` is that one's form for many.
 
 `table` has the columns of `buffers.COLUMNS`, the settings `agents`, `multi_agent`, `mode` and
 `time_limit`, and the moves `save_final`, `repeat_final` and `blank` on a row's observation.

@@ -1,4 +1,4 @@
-"""An env's own data: containers, arrays and objects of the user's classes, as opposed to resources."""
+"""An env's own data: containers, arrays and the user's objects, as opposed to resources."""
 
 import argparse
 import copy
@@ -95,7 +95,7 @@ class Copier:
         return self.copy_instance(value) if is_plain_class(type(value)) else value
 
     def copy_instance(self, value: Any) -> Any:
-        made = self._note(value, type(value).__new__(type(value)))
+        made = self._note(value, type(value).__new__(type(value)))  # type: ignore[call-overload]
         for name, item in own_attributes(value).items():
             object.__setattr__(made, name, self.copy(item))
         return made

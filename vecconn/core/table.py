@@ -1,4 +1,4 @@
-"""Runs the functions of `episodes` over the buffers, without numba."""
+"""Runs the functions of `episodes` over the buffers, as plain Python."""
 
 from collections.abc import Sequence
 from typing import Any

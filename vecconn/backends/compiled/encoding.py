@@ -147,9 +147,9 @@ class Decoder:
 
     def _definition(self, name: str, line: int | None = None) -> Any:
         for each in self._known:
-            if callable(each) and hasattr(each, "__qualname__"):
-                if (name_of(each), _first_line(each)) == (name, line):
-                    return each
+            is_named = callable(each) and hasattr(each, "__qualname__")
+            if is_named and (name_of(each), _first_line(each)) == (name, line):
+                return each
         module, _, path = name.partition(":")
         found: object = sys.modules.get(module)
         for part in path.split("."):

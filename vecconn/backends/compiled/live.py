@@ -61,7 +61,7 @@ class Loan:
 
 
 class Visit:
-    """Brings an env's attributes into its live object as they are asked for, and takes them back."""
+    """Brings an env's attributes into its live object on demand, and takes them back."""
 
     __slots__ = ("_has_structured", "_tables", "env", "env_id", "lives", "loan")
 
@@ -213,7 +213,7 @@ class Lives:
         def generator(env: Any) -> np.random.Generator:
             if env._np_random is None:
                 vars(env)["_np_random"] = streams.generator(env._visit.env_id)
-            return env._np_random  # type: ignore[no-any-return]
+            return env._np_random
 
         def seed(env: Any) -> int:
             given = env._np_random_seed

@@ -110,14 +110,10 @@ class Runner:
         error = failure.cls(*failure.arguments) if failure.arguments is not None else made
         assert error is not None
         where = f"(in env {first_id + env})"
-        if (
-            len(error.args) == 1
-            and isinstance(error.args[0], str)
-            and type(error).__module__ == "builtins"
-        ):
-            if not isinstance(error, KeyError):
-                error.args = (f"{error.args[0]} {where}" + (f"\n{place}" if place else ""),)
-                return error
+        has_message = len(error.args) == 1 and isinstance(error.args[0], str)
+        if has_message and type(error).__module__ == "builtins" and not isinstance(error, KeyError):
+            error.args = (f"{error.args[0]} {where}" + (f"\n{place}" if place else ""),)
+            return error
         error.add_note(f"Raised in env {first_id + env}." + (f"\n{place}" if place else ""))
         return error
 

@@ -73,7 +73,7 @@ def _encoded(batch: Batch, contents: Contents) -> dict[str, np.ndarray]:
 
     def attributes(values: Values) -> Iterator[tuple[str, object]]:
         for name, value in values.items():
-            # What only Python code uses may be a window or the like, which is no part of an episode.
+            # What only Python code uses may be a window or the like, and no part of an episode.
             if name in held or encoding.is_data(value, state.env):
                 yield name, encoder.encode(value)
 

@@ -103,7 +103,7 @@ class BatchState:
         return substituted(values, {id(generator): OWN_GENERATOR}, {}) if generator else values
 
     def adopt(self, contents: Contents, kernel: Kernel | None = None) -> None:
-        """Replace all attributes, with another kernel if they need one. An error changes nothing."""
+        """Replace all attributes, with another kernel if need be. An error changes nothing."""
         variation, candidates = self.variation, [] if kernel is None else [kernel]
         while True:
             try:

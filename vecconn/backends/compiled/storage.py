@@ -1,4 +1,4 @@
-"""Where a kernel's state lives: a column for each word of each attribute, and a heap for each env."""
+"""A kernel's state: a column for each word of each attribute, and a heap for each env."""
 
 import weakref
 from collections.abc import Callable, Iterable, Mapping

@@ -1,4 +1,4 @@
-"""The random streams of a compiled batch, the seeds that they came from, and those still to come."""
+"""The random streams of a compiled batch, their seeds, and the seeds still to come."""
 
 import random
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from vecconn.compiler.launcher import control
 from vecconn.compiler.loading import runtime
 from vecconn.core.seeding import STREAM_WORDS, Seeds, generator_of, stream_of
 
-# Where the column has these, the seed is in `large_seeds`, or is the last one taken from a schedule.
+# Where the column has these, the seed is in `large_seeds`, or is the last taken from a schedule.
 _ELSEWHERE, _SCHEDULED = 2**64 - 1, 2**64 - 2
 
 

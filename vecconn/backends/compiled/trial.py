@@ -147,18 +147,16 @@ class Trial:
                 ]
                 when = f"step {step}" if step else "the first reset"
                 if type(errors[0]) is not type(errors[1]) and not _is_subclass(*errors):
-                    text = f"The error differs between plain Python and compiled code, at {when}:\n{errors[0]!r} against {errors[1]!r}"
+                    text = _differs("The error", when, f"{errors[0]!r} against {errors[1]!r}")
                     return Mismatch(text, isinstance(errors[1], _LIMITS))
                 must_reset = errors[0] is not None
                 if must_reset:
-                    # An env that fails stops the others of a plain batch, and not of a compiled one.
+                    # An env that fails stops the others of a plain batch, not of a compiled one.
                     self._compare_state(np.inf)
                 elif found := self._compare_state(TOLERANCE) or results_differ(
                     self._plain, self._compiled, TOLERANCE
                 ):
-                    return Mismatch(
-                        f"{found[0]} differs between plain Python and compiled code, at {when}:\n{found[1]}"
-                    )
+                    return Mismatch(_differs(found[0], when, found[1]))
         return None
 
     def _compare_state(self, tolerance: float) -> tuple[str, str] | None:
@@ -167,8 +165,9 @@ class Trial:
         for env_id, env in enumerate(self._plain.environments):
             storage, generator = state.storage, streams.generator(env_id)
             reader = storage.reader(
-                env_id, lambda each: generator if each is OWN_GENERATOR else each
-            )  # noqa: B023
+                env_id,
+                lambda each, own=generator: own if each is OWN_GENERATOR else each,  # type: ignore[misc]
+            )
             ours = {name: storage.number_or_array(name, env_id) for name in storage.plain}
             ours |= storage.read(env_id, reader) | {"np_random": generator}
             theirs = {name: vars(env).get(name, MISSING) for name in ours} | {
@@ -188,6 +187,10 @@ class Trial:
         replacements = self._originals[env_id] | {id(env.np_random): OWN_GENERATOR}
         del values["np_random"]
         self._state.store(env_id, substituted(values, replacements, {}), {})
+
+
+def _differs(what: str, when: str, how: str) -> str:
+    return f"{what} differs between plain Python and compiled code, at {when}:\n{how}"
 
 
 def _is_subclass(plain: Exception | None, compiled: Exception | None) -> bool:

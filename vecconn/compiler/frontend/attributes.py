@@ -125,9 +125,15 @@ def find(frame: Frame, owner: Value, name: str) -> Value:
     of = owner.type
     if name == "__class__":
         return constant(class_of(of))
-    hook = MISSING if frame.is_library else frame.world.class_attribute(class_of(of), "__getattribute__")
+    hook = (
+        MISSING
+        if frame.is_library
+        else frame.world.class_attribute(class_of(of), "__getattribute__")
+    )
     if isinstance(hook, types.FunctionType):
-        raise RefusedError("a class with `__getattribute__` does not compile.", "Use `__getattr__`.")
+        raise RefusedError(
+            "a class with `__getattribute__` does not compile.", "Use `__getattr__`."
+        )
     if isinstance(of, Constant):
         if isinstance(of.value, types.ModuleType):
             found = frame.world.module_attribute(of.value, name)
@@ -236,7 +242,7 @@ def _of_parent(frame: Frame, cls: object, receiver: Value, name: str) -> Value:
     is_class = isinstance(receiver.type, Constant) and isinstance(receiver.type.value, type)
     actual = known_value(receiver.type) if is_class else class_of(receiver.type)
     assert isinstance(actual, type)
-    found = frame.world.class_attribute(actual, name, actual.__mro__.index(cls) + 1)  # type: ignore[arg-type]
+    found = frame.world.class_attribute(actual, name, actual.__mro__.index(cls) + 1)
     if is_class and isinstance(found, classmethod):
         return struct(functions.Method, [constant(found.__func__), receiver])
     return Value(UNBOUND) if found is MISSING else _bind(frame, found, receiver, name)
@@ -304,7 +310,10 @@ def _refuse_if_certain(frame: Frame, owner: Value, name: str) -> None:
     if frame.is_library:
         raise RefusedError(f"this does not compile for a {name_of(of)}.")
     if isinstance(of, Constant) and of.value is frame.program.subject.env:
-        label, known = f"the env has no attribute `{name}`, and no code sets one.", [*vars(of.value), *dir(type(of.value))]
+        label, known = (
+            f"the env has no attribute `{name}`, and no code sets one.",
+            [*vars(of.value), *dir(type(of.value))],
+        )
     elif isinstance(of, Constant) and isinstance(of.value, types.ModuleType):
         label, known = f"`{of.value.__name__}` has no attribute `{name}`.", dir(of.value)
     else:

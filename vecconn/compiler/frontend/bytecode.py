@@ -5,6 +5,7 @@ Bytecode is what Python has loaded, whatever has become of the source file since
 
 import collections
 import dis
+import itertools
 import sys
 import types
 from collections.abc import Callable
@@ -63,7 +64,7 @@ class _Decoder:
         self.handlers = bytecode.exception_entries  # type: ignore[attr-defined]
         listed = list(bytecode)
         self.instructions = {each.offset: each for each in listed}
-        self.following = {a.offset: b.offset for a, b in zip(listed, listed[1:], strict=False)}
+        self.following = {a.offset: b.offset for a, b in itertools.pairwise(listed)}
         self.starts = {each.argval for each in listed if each.opcode in dis.hasjrel}
         self.blocks: dict[int, Block] = {}
         self.waiting: list[int] = []

@@ -177,7 +177,7 @@ def _call_function(
     def run(positional: Sequence[Value], named: Keywords) -> Value:
         bound = _bind(frame, function, positional, named)
         bound |= zip(code.co_freevars, function.captured, strict=False)
-        return invoke(frame, Body(code, function.outermost, 0, tuple(bound)), list(bound.values()))
+        return invoke(frame, Body(code, function.outermost, 0, tuple(bound)), list(bound.values()))  # type: ignore[arg-type]
 
     if code is not function.outermost.__code__ or not is_ours(function.outermost):
         return run(arguments, keywords)
@@ -242,7 +242,7 @@ def _bind(
     elif len(arguments) > len(positional):
         _mismatch(frame, function, "with so many arguments")
     if code.co_flags & inspect.CO_VARKEYWORDS:
-        bound[next(collectors)] = displays.fixed_dict(frame, {**spare}, "keywords")
+        bound[next(collectors)] = displays.fixed_dict(frame, dict(spare.items()), "keywords")
     elif spare:
         _mismatch(frame, function, f"with `{next(iter(spare))}`")
     return bound

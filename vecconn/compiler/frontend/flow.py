@@ -89,7 +89,7 @@ class Flow:
         return changing
 
     def schedule(self, entry: int) -> list[int | Loop]:
-        """The blocks that follow from an entry, each after all that lead to it, with loops nested."""
+        """The blocks that an entry reaches, each after all that lead to it, with loops nested."""
         if entry not in self._schedules:
             loops = graphs.find_loops(entry, self._successors.__getitem__)
             if any(entry in body and header != entry for header, body in loops.bodies.items()):

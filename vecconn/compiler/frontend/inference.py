@@ -269,9 +269,8 @@ class Inference:
                     site = member.site
                     only_constants = all(each.origin for each in site.find().samples)
                     names = list(site.find().fields)
-                    if site.cls in registry.MODELS or site.cls is registry.Buffer:
-                        names = self.field_names(site)
-                    elif whole and not only_constants:
+                    is_model = site.cls in registry.MODELS or site.cls is registry.Buffer
+                    if is_model or (whole and not only_constants):
                         names = self.field_names(site)
                     waiting += [self.field(site, name).type for name in names]
         return list(found)

@@ -88,7 +88,8 @@ class Interpreter(Control):
         # Only then must results grow. Others may change freely, as what is `known` does.
         if result is not UNKNOWN and (specialisation.is_reentered or specialisation.recursive):
             result = specialisation.returned = self.inference.join(specialisation.returned, result)
-        for self.block, value in self.returns:
+        for block, value in self.returns:
+            self.block = block
             self.block.exit = ir.Return(self.convert(value, result))
         function.blocks = graphs.postorder([entry], ir.Block.successors)[::-1]
         function.results = result.leaves
@@ -167,7 +168,7 @@ class Interpreter(Control):
 
     def on_load_global(self) -> Value:
         name = self.operation.name
-        found = self.world.global_value(self.body.outermost, name)
+        found = self.world.global_value(self.body.outermost, name)  # type: ignore[arg-type]
         if found is MISSING:
             raise RefusedError(f"`{name}` is not defined.", "Define or import it first.")
         return self.lift(found, Origin(name))
@@ -292,7 +293,7 @@ class Interpreter(Control):
             struct(tuple, list(named.values())),
             parts.get("cells", constant(())),
         ]
-        return struct(Closure(code, self.body.outermost), items)
+        return struct(Closure(code, self.body.outermost), items)  # type: ignore[arg-type]
 
     def on_call(self, callee: Value, *given: Value) -> Value:
         target = callee.type.value if isinstance(callee.type, Constant) else None
@@ -352,7 +353,7 @@ class Interpreter(Control):
             ir.TRUE if tested.type is UNKNOWN else tested.atoms[0],
             self.body.code in registry.GUARDS,
         )
-        for self.block, edge, taken in zip(
+        for self.block, edge, taken in zip(  # noqa: B020
             blocks, self.operation.edges, (True, False), strict=True
         ):
             self.variables = before
@@ -396,7 +397,7 @@ class Interpreter(Control):
     def paused(self) -> Value:
         (edge,) = self.operation.edges
         live = self.carried_by(edge)
-        head = Resumption(self.body.code, self.body.outermost, edge.offset, tuple(live))
+        head = Resumption(self.body.code, self.body.outermost, edge.offset, tuple(live))  # type: ignore[arg-type]
         return struct(head, list(live.values()))
 
     def on_start_generator(self) -> None:
@@ -475,7 +476,7 @@ def _most_arguments(function: Value) -> int | None:
     else:
         target = getattr(function.type, "value", None)
         if isinstance(target, type):
-            target = target.__new__ if issubclass(target, tuple) else target.__init__  # type: ignore[misc]
+            target = target.__new__ if issubclass(target, tuple) else target.__init__
         if not isinstance(target, types.FunctionType):
             return None
         code = target.__code__

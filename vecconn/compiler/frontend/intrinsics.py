@@ -114,9 +114,9 @@ def _len(frame: Frame, sized: Value) -> Value:
 
 @intrinsic(operator.getitem)
 def _get_item(frame: Frame, container: Value, key: Value) -> Value:
-    if tuple_items(container.type) is not None and isinstance(key.type, Constant):
-        if type(key.type.value) is int:
-            return numbers.evaluate(frame, operator.getitem, container.items(), key.type.value)  # type: ignore[return-value]
+    is_tuple = tuple_items(container.type) is not None
+    if is_tuple and isinstance(key.type, Constant) and type(key.type.value) is int:
+        return numbers.evaluate(frame, operator.getitem, container.items(), key.type.value)  # type: ignore[return-value]
     return operators.protocol(frame, "__getitem__", "is not subscriptable", container, key)
 
 
@@ -267,7 +267,7 @@ def _call_python(
     frame.store(passed, ITEM, arguments)
     frame.inference.widen(sites[1], ITEM, result)
     number = len(frame.program.python_calls)
-    frame.program.python_calls.append(PythonCall(_given(function), *sites, frame.place))
+    frame.program.python_calls.append(PythonCall(_given(function), *sites))
     frame.specialisation.python_calls[number] = None
     context = [frame.block.add(ir.ReadSlot(ir.Slot(n, "i64")), "i64") for n in ("python", "env")]
     given = *context, ir.literal("i64", number), *passed.atoms, *returned.atoms
@@ -331,7 +331,7 @@ def _sample(frame: Frame, of: Type) -> Any:
     if isinstance(of, Struct) and class_of(of) is np.ndarray:
         memory, _, shape, _ = of.items
         assert isinstance(memory, Memory)
-        sizes = [is_known(each) and known_value(each) or 3 for each in tuple_items(shape) or ()]
+        sizes = [(is_known(each) and known_value(each)) or 3 for each in tuple_items(shape) or ()]
         values = np.random.default_rng(0).uniform(1, 2, sizes)  # type: ignore[arg-type]
         return np.asarray(values).astype(memory.element)
     raise RefusedError(f"this does not compile for a {name_of(of)}.", "Pass numbers and arrays.")
@@ -423,7 +423,7 @@ def _joined(frame: Frame, *parts: Value) -> Value:
 @intrinsic(primitives.position_of)
 def _position_of(frame: Frame, member: Value) -> Value:
     if isinstance(member.type, Constant):
-        return constant(Member(class_of(member.type)).members().index(_given(member)))  # type: ignore[arg-type]
+        return constant(Member(class_of(member.type)).members().index(_given(member)))
     return Value(INT, member.atoms)
 
 

@@ -168,8 +168,8 @@ def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value
 
 def _is_small(value: Value, bits: int) -> bool:
     return _class(value) is bool or (
-        is_known(value.type) and abs(known_value(value.type)) <= 2**bits
-    )  # type: ignore[arg-type]
+        is_known(value.type) and abs(known_value(value.type)) <= 2**bits  # type: ignore[arg-type]
+    )
 
 
 def _compare(frame: Frame, function: Operator, left: Value, right: Value) -> Value:

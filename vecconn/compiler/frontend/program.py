@@ -53,7 +53,6 @@ class PythonCall(NamedTuple):
     function: Callable[..., object]
     arguments: Site
     result: Site
-    place: Place | None
 
 
 class Specialisation(Fact):
@@ -97,7 +96,9 @@ class Program:
         catches: Whether the user's code handles exceptions.
     """
 
-    def __init__(self, subject: Subject, interpret: Callable[["Program", Specialisation], Summary]):
+    def __init__(
+        self, subject: Subject, interpret: Callable[["Program", Specialisation], Summary]
+    ) -> None:
         self.subject, self.world, self._interpret = subject, subject.world, interpret
         self.inference: Inference = subject.inference
         self.tags: dict[Hashable, int] = {}
@@ -110,7 +111,7 @@ class Program:
         self.entries: dict[str, Specialisation] = {}
         self._copies: dict[Hashable, Specialisation] = {}
         self._counts: dict[Body, int] = {}
-        self._statuses: dict[Hashable, int] = {}
+        self._statuses: dict[object, int] = {}
         self._pooled: dict[int, int] = {}
         self._makes_objects: set[types.CodeType] = set()
 

@@ -42,7 +42,9 @@ class Subject:
             then, so the program is best typed again.
     """
 
-    def __init__(self, env: object, declarations: Declarations, changing: Iterable[str] = ()):
+    def __init__(
+        self, env: object, declarations: Declarations, changing: Iterable[str] = ()
+    ) -> None:
         self.env, self.declarations, self.world = env, declarations, World(env)
         self.changing = {*changing, *declarations.typed, *declarations.samples}
         self.changed_in_place = False

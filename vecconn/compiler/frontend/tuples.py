@@ -30,7 +30,7 @@ def routine(name: str, first: Value, *rest: Value) -> Value | None:
     ):
         bounds = _values(rest[0].items())
         if bounds and all(each is None or type(each) is int for each in bounds) and bounds[2] != 0:
-            return struct(tuple, items[slice(*bounds)])
+            return struct(tuple, items[slice(*bounds)])  # type: ignore[arg-type]
     return None
 
 

@@ -39,7 +39,7 @@ class Type:
     """Equal types have equal `parts`. A hash must not change when sites merge."""
 
     __slots__ = ("hash", "kind", "leaves")
-    kind: Hashable
+    kind: object
     leaves: tuple[ir.Primitive, ...]
     hash: int
 
@@ -85,7 +85,7 @@ class Constant(Type):
     def __init__(self, value: object) -> None:
         self.value, self.leaves = value, ()
         cls = type(value)
-        self.identity: Hashable = id(value)
+        self.identity: object = id(value)
         if cls in (int, bool, str):
             self.identity = cls, value
         elif cls in PRIMITIVES or isinstance(value, np.dtype):
@@ -316,5 +316,6 @@ def is_known(of: Type) -> bool:
 def known_value(of: Type) -> object:
     if isinstance(of, Constant):
         return of.value
-    assert isinstance(of, Struct) and isinstance(of.head, type)
-    return tuple.__new__(of.head, map(known_value, of.items))  # type: ignore[type-var]
+    assert isinstance(of, Struct)
+    assert isinstance(of.head, type)
+    return tuple.__new__(of.head, map(known_value, of.items))

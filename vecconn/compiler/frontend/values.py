@@ -221,13 +221,15 @@ class Builder:
         """Type `handle` once for each kind that a value may have."""
         if not isinstance(value.type, Union):
             return handle(value)
-        *tested, last = members = list(members_of(value.type))
+        members = list(members_of(value.type))
+        tested = members[:-1]
         blocks = []
         for member in tested:
             chosen, self.block = self.fork(self.holds(value, member))
             blocks.append(chosen)
         arrivals, if_true, if_false = [], [], []
-        for self.block, member in zip([*blocks, self.block], members, strict=True):
+        for block, member in zip([*blocks, self.block], members, strict=True):
+            self.block = block
             try:
                 result = handle(member_of(value, member))
             except UnreachableError:

@@ -124,7 +124,7 @@ class Plan:
         self.action_leaves = group.action_leaves
         self.actions = list(self.columns.values())[len(self.observations) :]
         infos = self._infos(next(iter(self.agents.values())).info_space or {})
-        self.infos = [self.columns[leaf.column] for info in infos for leaf in info[1:]]  # type: ignore[attr-defined]
+        self.infos = [self.columns[leaf.column] for info in infos for leaf in info[1:]]
         self.finals = {
             column: self._add(final_name(column.name), column.shape, column.dtype, "memory")
             for column in [*self.observations, *self.infos]

@@ -205,7 +205,8 @@ class TileLoop:
         for position, column in self.columns.items():
             if column.role == "memory" or column.name.startswith("episode_"):
                 lines += [
-                    f"%cold{position} = getelementptr [{column.stride} x i8], ptr {_name_of(column, position)}, i64 %soon",
+                    f"%cold{position} = getelementptr [{column.stride} x i8], "
+                    f"ptr {_name_of(column, position)}, i64 %soon",
                     f"call void @llvm.prefetch.p0(ptr %cold{position}, i32 1, i32 3, i32 1)",
                 ]
         return "\n".join(lines)
@@ -238,7 +239,8 @@ class TileLoop:
             store i32 %status, ptr %status.at
             %next = add nuw nsw i64 %turn, 1
             %more = icmp slt i64 %next, %count
-            br i1 %more, label %visit, label %any, !llvm.loop {IN_PAIRS if is_short else NOT_UNROLLED}
+            br i1 %more, label %visit, label %any,
+                !llvm.loop {IN_PAIRS if is_short else NOT_UNROLLED}
             any:
             %seen = phi i64 [0, %visit], [%onward, %any]
             %so.far = phi i32 [0, %visit], [%all, %any]

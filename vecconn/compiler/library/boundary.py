@@ -1,4 +1,4 @@
-"""Values that go into typed fields and into the batch. These refuse what `core.spaces.convert` does."""
+"""Values bound for typed fields and the batch. These refuse what `core.spaces.convert` does."""
 
 import numpy as np
 

@@ -113,7 +113,7 @@ def _empty_like(value: Value) -> Value:
     if isinstance(value, list):
         return lists.from_items(())
     if isinstance(value, deque):
-        return deque((), value.maxlen)
+        return deque(maxlen=value.maxlen)
     if isinstance(value, dict):
         return dicts.empty(type(value), None if type(value) is dict else value.factory)  # type: ignore[attr-defined]
     if isinstance(value, (set, frozenset)):

@@ -88,7 +88,7 @@ class Iterator:
         if outcome is DONE:
             self.finished = True
             return DONE
-        item, self.state = outcome
+        item, self.state = outcome  # type: ignore[misc]
         return (item,)
 
     def advance(self) -> Value:
@@ -116,7 +116,7 @@ def iterate(iterable: Value) -> Value:
     if isinstance(iterable, Cursor):
         return iterable
     if isinstance(iterable, enum.EnumType):
-        return TupleCursor(enums.members(iterable), 0)
+        return TupleCursor(enums.members(iterable), 0)  # type: ignore[arg-type]
     if hasattr(iterable, "cursor") and not hasattr(iterable, "__iter__"):
         return iterable.cursor()
     if hasattr(iterable, "__iter__"):

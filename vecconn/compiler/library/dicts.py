@@ -155,7 +155,7 @@ class Mapping:
     def __or__(self, other: Value) -> Value:
         if not isinstance(other, dict):
             return NotImplemented
-        if type(self) is not dict or type(other) is not dict:  # type: ignore[comparison-overlap]
+        if type(self) is not dict or type(other) is not dict:
             refuse("`|` on these dicts does not compile.", "Use `update`.")
         return {**self, **other}
 
@@ -198,7 +198,7 @@ class FixedDict(Mapping):
         set_fixed_item(self, self.find(key), value)
 
     def copy(self) -> Value:
-        return {**self}  # type: ignore[dict-item]
+        return {**self}
 
 
 @models(dict)

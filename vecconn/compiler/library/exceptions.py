@@ -50,7 +50,7 @@ def throw(cls: type[BaseException], arguments: tuple[object, ...]) -> NoReturn:
 
 @struct()
 class Quiet:
-    """`np.errstate`. Compiled code gives none of NumPy's warnings, so there are none to turn off."""
+    """`np.errstate`. Compiled code gives none of NumPy's warnings, so this does nothing."""
 
     def __enter__(self) -> None:
         pass

@@ -86,7 +86,10 @@ def shared_generator() -> RefusedError:
 
 
 def no_rule(function: object) -> RefusedError:
-    if isinstance(getattr(function, "__self__", None), SHARED_GENERATORS) or function is np.random.seed:
+    if (
+        isinstance(getattr(function, "__self__", None), SHARED_GENERATORS)
+        or function is np.random.seed
+    ):
         return shared_generator()
     name = getattr(function, "__name__", type(function).__name__)
     return RefusedError(

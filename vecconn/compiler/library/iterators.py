@@ -44,7 +44,7 @@ def make_iterator(iterable: Value) -> Value:
 def next_item(iterator: Value, default: Item = NOTHING) -> Item:
     if not isinstance(iterator, Iterator) and not hasattr(iterator, "__next__"):
         raise TypeError(f"'{type(iterator).__name__}' object is not an iterator")
-    for item in iterator if isinstance(iterator, Iterator) else cursors.ProtocolCursor(iterator):  # type: ignore[attr-defined]
+    for item in iterator if isinstance(iterator, Iterator) else cursors.ProtocolCursor(iterator):  # type: ignore[union-attr]
         return item
     if default is NOTHING:
         raise StopIteration

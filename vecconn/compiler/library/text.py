@@ -146,14 +146,14 @@ class Text:
 
     def startswith(self, prefix: Value) -> bool:
         if known((self, prefix)):
-            return fold(_call_method, self, "startswith", (prefix,))
+            return fold(_call_method, self, "startswith", (prefix,))  # type: ignore[return-value]
         if isinstance(prefix, tuple):
             return any(self.startswith(each) for each in prefix)
         return self.is_at(prefix, 0)
 
     def endswith(self, suffix: Value) -> bool:
         if known((self, suffix)):
-            return fold(_call_method, self, "endswith", (suffix,))
+            return fold(_call_method, self, "endswith", (suffix,))  # type: ignore[return-value]
         if isinstance(suffix, tuple):
             return any(self.endswith(each) for each in suffix)
         return self.is_at(suffix, len(self) - len(suffix))
@@ -287,9 +287,9 @@ def format_value(value: Value, conversion: int, specification: Value) -> Value:
         if type(value) is int or (isinstance(value, np.integer) and is_plain):
             size = cast(value, np.uint64)
             return _digits(-size if value < 0 else size, bool(value < 0))
-        if is_plain and hasattr(value, "__str__") and not hasattr(value, "__format__"):
-            if not isinstance(value, (enum.Enum, np.generic, float)):
-                return value.__str__()
+        has_only_str = hasattr(value, "__str__") and not hasattr(value, "__format__")
+        if is_plain and has_only_str and not isinstance(value, (enum.Enum, np.generic, float)):
+            return value.__str__()
     if type(value).__module__.startswith("vecconn.compiler."):
         refuse("this value cannot be shown as text.", "Show the values that it holds.")
     return owned(in_python(formatted, "", value, conversion, specification))

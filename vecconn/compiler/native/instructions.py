@@ -97,7 +97,8 @@ class Computer:
         )
         family, _, detail = name.partition(" ")
         if name in ("fptosi", "fptoui"):  # Past a guard, the float may be out of range.
-            return f"{target}.raw = {name} {typed} to {result}\n{target} = freeze {result} {target}.raw"
+            raw = f"{target}.raw"
+            return f"{raw} = {name} {typed} to {result}\n{target} = freeze {result} {raw}"
         if name in _CASTS:
             return f"{target} = {name} {typed} to {result}"
         if name in _INTRINSICS:
@@ -125,7 +126,8 @@ class Computer:
             return f"{target} = call double @rare.{name}.1({typed})"
         self.declarations[f"rare.{name}"] = _vectorisable(name)
         variants = ",".join(f"_ZGV_LLVM_N{n}vvvv_rare.{name}(rare.{name}.{n})" for n in _LANES)
-        return f'{target} = call double @rare.{name}({typed}) "vector-function-abi-variant"="{variants}"'
+        attribute = f'"vector-function-abi-variant"="{variants}"'
+        return f"{target} = call double @rare.{name}({typed}) {attribute}"
 
     def _overflows(self, name: str, t: str, atoms: Sequence[ir.Atom], texts: list[str]) -> str:
         a, b = texts
@@ -169,7 +171,8 @@ def _high_product(t: str, a: str, b: str) -> str:
 def _place(t: str, status: str, bits: str) -> str:
     """Adds a place to a status that has none."""
     return (
-        f"{t}.has = icmp uge i32 {status}, {1 << ir.ERROR_BITS}\n{t}.with = or i32 {status}, {bits}\n"
+        f"{t}.has = icmp uge i32 {status}, {1 << ir.ERROR_BITS}\n"
+        f"{t}.with = or i32 {status}, {bits}\n"
         f"{t} = select i1 {t}.has, i32 {status}, i32 {t}.with"
     )
 

@@ -74,7 +74,7 @@ def _address_of_symbol(name: str) -> int:
 @functools.cache
 def _distributions() -> ctypes.CDLL:
     """NumPy documents these exports, under "Extending via CFFI"."""
-    return ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
+    return ctypes.CDLL(np.random._generator.__file__)
 
 
 class Loaded:

@@ -22,7 +22,8 @@ _PREAMBLE = f"""
 !5 = !{{!"llvm.loop.unroll.disable"}}
 !6 = distinct !{{!6, !5, !7}}
 !7 = !{{!"llvm.loop.interleave.count", i32 2}}
-define internal ptr @allocate(ptr %arena, i64 %grow, i64 %words, i64 %header, i1 %zeroed) alwaysinline {{
+define internal ptr @allocate(ptr %arena, i64 %grow, i64 %words, i64 %header, i1 %zeroed)
+    alwaysinline {{
   %limit.at = getelementptr i64, ptr %arena, i64 {arenas.LIMIT}
   %cursor = load i64, ptr %arena
   %limit = load i64, ptr %limit.at
@@ -176,7 +177,8 @@ class _FunctionWriter:
             if isinstance(atom, ir.Pooled):
                 self.slots.add(POOL)
                 self.prologue += [
-                    f"{name}.slot = getelementptr i8, ptr %context, i64 {self.module.offset_of(POOL)}",
+                    f"{name}.slot = getelementptr i8, ptr %context, "
+                    f"i64 {self.module.offset_of(POOL)}",
                     f"{name}.pool = load ptr, ptr {name}.slot",
                     f"{name}.at = getelementptr inbounds ptr, ptr {name}.pool, i64 {atom.index}",
                     f"{name} = load ptr, ptr {name}.at, !invariant.load !0",
@@ -281,9 +283,9 @@ class _FunctionWriter:
         target, kind = (self.text(result), result.primitive) if result else ("", "i1")
         match instruction.operation:
             case ir.Compute(name):
-                self.lines.append(self.module.computer.compute(name, target, kind, atoms, texts))  # type: ignore[arg-type]
+                self.lines.append(self.module.computer.compute(name, target, kind, atoms, texts))
             case ir.Load(location):
-                self.load(target, kind, *self.address(location, kind, *texts))  # type: ignore[arg-type]
+                self.load(target, kind, *self.address(location, kind, *texts))
             case ir.Store(location):
                 where = self.address(location, atoms[2].primitive, *texts[:2])
                 self.store(texts[2], atoms[2].primitive, *where)

@@ -29,7 +29,7 @@ def separate(pointers: Pointers, stack: int) -> None:
         if bit & seen:
             continue
         allocation = pointers.allocations[bit]
-        web = graphs.postorder([allocation.instruction.result], neighbours.__getitem__)
+        web = graphs.postorder([allocation.instruction.result], neighbours.__getitem__)  # type: ignore[arg-type]
         sources = 0
         for node in web:
             sources |= pointers.sources[node]
@@ -45,7 +45,8 @@ def _are_small_arrays(pointers: Pointers, sources: int, function: ir.Function) -
     for bit in bits(sources):
         instruction, owner, _ = pointers.allocations[bit]
         operation, (count,) = instruction.operation, instruction.arguments
-        assert isinstance(operation, ir.Allocate) and isinstance(count, ir.Literal)
+        assert isinstance(operation, ir.Allocate)
+        assert isinstance(count, ir.Literal)
         if owner is not function or not isinstance(operation.item, str) or count.bits > MOST_ITEMS:
             return False
     return 1 < sources.bit_count() <= _MOST_ARRAYS

@@ -84,7 +84,7 @@ class _Expansion:
         blocks = self.function.blocks
         self.arrivals[blocks[0]].append((start, arguments))
         seen: set[ir.Block] = set()
-        headers = set()
+        headers: set[ir.Block] = set()
         for block in blocks:
             seen.add(block)
             headers.update(each for each in block.successors() if each in seen)

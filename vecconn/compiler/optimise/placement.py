@@ -17,7 +17,7 @@ _LARGEST_ON_STACK, _STACK_PER_FUNCTION = 4096, 65536
 
 
 class ArrayField(NamedTuple):
-    """An attribute that always holds a whole array of one shape. `home` has its column's address."""
+    """An attribute that always holds a whole array of one shape. `home` points to its column."""
 
     slot: ir.Slot
     home: ir.Slot
@@ -67,7 +67,7 @@ def _kept(pointers: Pointers, outside: Outside) -> int:
 def unshared(
     entries: Sequence[ir.Function], outside: Outside, fields: Mapping[str, ArrayField]
 ) -> tuple[dict[str, ArrayField], bool]:
-    """The fields whose arrays nothing else in the state can refer to; and whether lent memory can."""
+    """The fields whose arrays no other state can refer to; and whether lent memory can."""
     slots = {field.slot for field in fields.values()}
     others = outside._replace(roots=set(outside.roots) - slots)
     pointers = _analyse(entries, others)
@@ -82,10 +82,10 @@ def unshared(
     return own, any(sources & LENT for sources in (elsewhere, *reached))
 
 
-def slots_of(function: ir.Function, kind: type) -> set[ir.Slot]:
+def slots_of(function: ir.Function, kind: type[ir.ReadSlot | ir.WriteSlot]) -> set[ir.Slot]:
     """Those that a function itself reads or writes."""
     operations = (instruction.operation for instruction in function.instructions())
-    return {each.slot for each in operations if isinstance(each, kind)}  # type: ignore[attr-defined]
+    return {each.slot for each in operations if isinstance(each, kind)}
 
 
 def all_slots(entry: ir.Function, kind: type = ir.ReadSlot | ir.WriteSlot) -> set[ir.Slot]:  # type: ignore[assignment]

@@ -15,7 +15,7 @@ Words = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Same:
-    """Always this object, so it takes no words. `MISSING` stands for an attribute that is not set."""
+    """Always this object, so it takes no words. `MISSING` stands for an unset attribute."""
 
     value: object
     width = 0

@@ -110,7 +110,7 @@ class Reader:
         for item in node.items:
             items.append(self.read(item, words[start : start + item.width]))
             start += item.width
-        value = node.build(*items) if node.build else tuple.__new__(node.cls, items)  # type: ignore[type-var]
+        value = node.build(*items) if node.build else tuple.__new__(node.cls, items)
         if node.cls is np.random.Generator:
             self.made[words[0]] = value
         return value

@@ -99,7 +99,7 @@ class Writer:
             case nodes.Scalar():
                 return (word_of(value),)
             case nodes.Choice(members):
-                return (members.index(value),)  # type: ignore[arg-type]
+                return (members.index(value),)
             case nodes.Numbers():
                 assert isinstance(value, forms.Numbers)
                 return (self._numbers(value, node),)
@@ -214,6 +214,7 @@ def _is_of_kind(value: object, node: Node) -> bool:
         return value is OWN_GENERATOR and node.cls is np.random.Generator
     if isinstance(value, np.ndarray):
         memory, _, shape, _ = node.items
-        assert isinstance(memory, nodes.Numbers) and isinstance(shape, nodes.Composite)
+        assert isinstance(memory, nodes.Numbers)
+        assert isinstance(shape, nodes.Composite)
         return value.dtype == memory.element and value.ndim == len(shape.items)
     return not isinstance(value, tuple) or len(value) == len(node.items)

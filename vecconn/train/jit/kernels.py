@@ -45,7 +45,7 @@ class Kernel:
         if self._function is None:
             self._result = self._compile()
             self._function = self._result.entry_point
-        return self._function  # type: ignore[no-any-return]
+        return self._function
 
     def __call__(self, *arguments: Any) -> Any:
         return (self._function or self.load())(*arguments)

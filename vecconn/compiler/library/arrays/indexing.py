@@ -19,7 +19,7 @@ def _entry(key: Value) -> Value:
     if isinstance(key, (bool, np.bool_)):
         return np.asarray(key)
     if is_integer(key):
-        return int(key) if isinstance(key, enum.Enum) else cast(key, int)
+        return int(key) if isinstance(key, enum.Enum) else cast(key, int)  # type: ignore[call-overload]
     if key is None or key is ... or isinstance(key, slice):
         return key
     if creation.is_nested(key):
@@ -384,7 +384,7 @@ def flat_nonzero(a: Value) -> Value:
 def take(a: Value, indices: Value, axis: Value = None) -> Value:
     given = np.ravel(a) if axis is None else np.asarray(a)
     before = (slice(None),) * (0 if axis is None else axis_of(axis, given.ndim))
-    return given[(*before, np.asarray(indices).astype(np.int64))]
+    return given[(*before, np.asarray(indices).astype(np.int64))]  # type: ignore[arg-type]
 
 
 @implements(np.take_along_axis)

@@ -19,7 +19,7 @@ from vecconn.compiler.library.arrays.core import (
 from vecconn.compiler.library.arrays.creation import as_array
 from vecconn.compiler.library.arrays.indexing import count_true
 from vecconn.compiler.library.arrays.shaping import move_axis, permuted, ravel
-from vecconn.compiler.library.primitives import cast, joined, known, refuse
+from vecconn.compiler.library.primitives import cast, joined, refuse
 from vecconn.compiler.library.registry import Item, Value, implements, unchecked
 from vecconn.compiler.library.sequences import indices
 
@@ -69,9 +69,8 @@ def _sum_class(a: Value, dtype: Value) -> Value:
 
 
 def total_of(part: Value, cls: type) -> Value:
-    if cls is np.float32 and not (known(part.size) and part.size < _PAIRWISE):
-        if part.size >= _PAIRWISE:
-            return cast(fold_items(part, operator.add, np.float64(0)), cls)
+    if cls is np.float32 and part.size >= _PAIRWISE:
+        return cast(fold_items(part, operator.add, np.float64(0)), cls)
     return fold_items(part, operator.add, cls(0))
 
 
