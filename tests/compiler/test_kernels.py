@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -77,6 +78,18 @@ def test_the_cache_is_used_and_never_stale(python, tmp_path):
     for entry in (tmp_path / "cache").iterdir():
         entry.write_bytes(entry.read_bytes()[:-100])
     assert run_case(python, tmp_path) == ["8", "True"]
+
+
+@pytest.mark.parametrize(
+    ("edited", "is_built"), [("train/algorithm.py", "False"), ("compiler/new/folder.py", "True")]
+)
+def test_only_an_edit_to_what_kernels_are_made_of_spoils_them(edited, is_built, python, tmp_path):
+    package = shutil.copytree(Path(vecconn.__file__).parent, tmp_path / "vecconn")
+    assert run_case(python, tmp_path) == ["8", "True"]
+    (package / edited).parent.mkdir(exist_ok=True)
+    with open(package / edited, "a") as file:
+        file.write("EDITED = True\n")
+    assert run_case(python, tmp_path) == ["8", is_built]
 
 
 def test_a_class_on_stdin_with_nowhere_to_write(python, tmp_path):
