@@ -1,6 +1,7 @@
 """Envs in the style that people write them in, with no thought for a compiler."""
 
 import enum
+import heapq
 import math
 from collections import deque
 from dataclasses import dataclass
@@ -129,6 +130,107 @@ class Survival(vecconn.SingleAgentEnvironment):
                 view[row, column] = 5 if isinstance(mob, Wolf) else 4
         out.observation["view"] = view
         out.observation["stats"] = [self.health, *self.stock.values()]
+
+
+RECIPES = {
+    "axe": {"wood": 1},
+    "spear": {"wood": 1, "stone": 1},
+    "fence": {"wood": 2},
+    "oven": {"stone": 2},
+}
+
+
+class Weather(enum.IntEnum):
+    CLEAR = 0
+    RAIN = 1
+    STORM = 2
+
+
+@dataclass(frozen=True)
+class Event:
+    day: int
+    name: str
+
+
+@vecconn.compiled
+class Settlement(Survival):
+    """Survival with crafting, hills, weather and a compass: 200 lines, for timing the compiler."""
+
+    heights = vecconn.array(("size", "size"), np.float32)
+    day: int
+    weather: Weather
+    tools: dict[str, int]
+    fences: set[tuple[int, int]]
+    diary: deque
+
+    def initialize(self):
+        seen = dict(super().initialize().observation_space)
+        seen |= {"slope": spaces.Box(-9, 9, (3, 3)), "compass": spaces.Box(-99, 99, (3,))}
+        self.changes = np.array([[0.9, 0.1, 0.0], [0.3, 0.6, 0.1], [0.2, 0.4, 0.4]])
+        return vecconn.InteractionDefinition(spaces.Dict(seen), spaces.Discrete(7 + len(RECIPES)))
+
+    def reset(self, out):
+        noise = self.np_random.normal(size=(self.size, self.size))
+        shifted = [np.roll(noise, shift, axis) for shift in (-1, 1) for axis in (0, 1)]
+        self.heights[:] = np.clip(noise + np.mean(shifted, axis=0), -4, 4)
+        self.day, self.weather = 0, Weather.CLEAR
+        self.tools, self.fences, self.diary = {}, set(), deque(maxlen=8)
+        super().reset(out)
+
+    def craft(self, name):
+        needs = RECIPES[name]
+        if any(self.stock[item] < count for item, count in needs.items()):
+            return 0.0
+        for item, count in needs.items():
+            self.stock[item] -= count
+        if name == "fence":
+            self.fences.add(self.pos)
+        else:
+            self.tools[name] = self.tools.get(name, 0) + 10
+        self.diary.append(Event(self.day, name))
+        return self.unlock(f"make_{name}")
+
+    def wear_tools(self):
+        for name in sorted(self.tools):
+            self.tools[name] -= 1 + (self.weather is Weather.STORM)
+            if self.tools[name] <= 0:
+                del self.tools[name]
+                self.diary.append(Event(self.day, "broken"))
+
+    def way_to(self, wanted):
+        """The cost and first step of the cheapest way to a resource, by Dijkstra's method."""
+        frontier, seen = [(0.0, self.pos, -1)], set()
+        while frontier:
+            cost, place, first = heapq.heappop(frontier)
+            if self.resources.get(place) is wanted:
+                return cost, first
+            if place in seen or cost > 6:
+                continue
+            seen.add(place)
+            for action, (down, right) in MOVES.items():
+                onto = self.clamp((place[0] + down, place[1] + right))
+                if onto not in seen and onto not in self.fences:
+                    climb = max(0.0, float(self.heights[onto] - self.heights[place]))
+                    heapq.heappush(
+                        frontier, (cost + 1 + climb, onto, action if first < 0 else first)
+                    )
+        return None
+
+    def step(self, action, out):
+        self.day += 1
+        self.weather = Weather(self.np_random.choice(3, p=self.changes[self.weather]))
+        crafted = self.craft(list(RECIPES)[action - 7]) if action >= 7 else 0.0
+        self.wear_tools()
+        super().step(action, out)
+        out.reward += crafted
+
+    def observe(self, out):
+        super().observe(out)
+        row, column = self.pos
+        around = np.pad(self.heights, 1, mode="edge")[row : row + 3, column : column + 3]
+        out.observation["slope"] = around - self.heights[self.pos]
+        recent = sum(event.day > self.day - 5 for event in self.diary)
+        out.observation["compass"] = (*(self.way_to(Resource.BERRY) or (-1, -1)), recent)
 
 
 @dataclass

@@ -4,6 +4,7 @@ import time
 
 import examples
 import gymnasium
+import natural
 import pytest
 from contenders import draw_actions, pufferlib_module, time_connector, time_envpool, time_vector_env
 
@@ -115,3 +116,18 @@ def test_twins(race, env, size, contender):
 def test_own_envs(race, env, size, contender):
     mode = "compiled" if "compiled" in contender else "sync"
     time_connector(race, vecconn.make_connector(getattr(examples, env, env), size, mode))
+
+
+@pytest.mark.cases(
+    [(env, 1024) for env in ("Survival", "Junction", "ConnectFour", "Settlement")],
+    ["vecconn compiled", "plain Python"],
+)
+def test_natural_envs(race, env, size, contender):
+    mode = "compiled" if "compiled" in contender else "sync"
+    time_connector(race, vecconn.make_connector(getattr(natural, env), size, mode))
+
+
+@pytest.mark.cases([("Probe", 1024)], ["vecconn on arrays", "on scalars"])
+def test_small_arrays(race, env, size, contender):
+    name = env if "arrays" in contender else f"Scalar{env}"
+    time_connector(race, vecconn.make_connector(getattr(natural, name), size))

@@ -1,9 +1,16 @@
 """NumPy, one case a test. `G` is a 3 by 4 array of integers that lasts from call to call."""
 
+import ast
+
 import pytest
 from judge import verdict
 
 INDEXING = [
+    "s.bytes[: 1 + k % 4][s.bytes > 0] = n; 0",
+    "s.bytes[[0, k * 3]] = n; 0",
+    "G[[0, k * 3], n] = [1, 2, 3][: 2 + k % 2]; 0",
+    "G[[0, k * 3]] = [1, 2, 3, 4][: 3 + n % 2]; 0",
+    "s.bytes[: 1 + k % 4][s.bytes > 0] = [[n]]; 0",
     "G[n, k]",
     "G[k], G[:, -1], G[1:, ::-2], G[None, ..., 1], G[k:n, n:], G[()]",
     "G[0, 0, n]",
@@ -68,6 +75,7 @@ CREATION = [
     "np.meshgrid(s.items, [n, k]), np.indices((2, 2)), np.fromiter((v * 2 for v in s.items), float)",
 ]
 SHAPING = [
+    "[np.roll(G, k, axis) for axis in (0, 1)], np.roll(G, 1, n)",
     "G.reshape(2, -1), G.T, G.ravel(), G.flatten(), G.transpose(1, 0), np.swapaxes(G, 0, 1), G[:1].squeeze()",
     "G.reshape(n, -1)",
     "G.ravel()[0] = 50; G.T.ravel()[1] = 60; G[:, ::2].reshape(-1)[1] = 70; G[:, :2].reshape(-1)[3] = 80; 0",
@@ -132,3 +140,32 @@ DRAWS = [
 @pytest.mark.parametrize("case", INDEXING + ARITHMETIC + CREATION + SHAPING + REDUCTIONS + DRAWS)
 def test_compiled_code_does_what_numpy_does(case):
     assert verdict(f"G = s.grid\n{case}") is None
+
+
+LAYOUTS = [
+    "T + 1, -T, T * T, T + T.copy(), T + G[:, 0], (G[0][:, None] + G[:, 0]) + T, np.where(T > 2, T, 0)",
+    "T[: 2 + n % 2] * 2, np.rot90(G, n) + 1, np.rot90(G, n).astype(float), np.clip(T, 1, 5), abs(T[::-1])",
+    "np.array(T[::2]), T.copy(), copy.copy(T), copy.deepcopy(T), np.array(np.broadcast_to(G[0], (2, 4)))",
+    "np.zeros_like(T), np.full_like(T, 2, shape=(2, 5)), np.roll(T, 1, 0), np.roll(T, 1), np.pad(T, 1), np.pad(T[::2], 1, 'edge')",
+    "np.concatenate([T, T]), np.hstack([T, T.copy()]), np.stack([T, T]), np.stack([T, T], -1), np.vstack([T] * (1 + n % 2))",
+    "G[:, [0, 2]], T[[0, 2]], G[0][T % 4], T[T[:, 0] > 0], np.delete(G, 1, 1), np.delete(T, [0, 1], 1), np.delete(T, 1, 0)",
+    "np.take(G, [0, 2], 1), np.take(G, T), np.take_along_axis(T, T % 3, 1), np.repeat(T, 2, 0), np.repeat(G, [1, 2, 1, 1], 1), np.tile(T, 2)",
+    "np.sort(T), np.argsort(T), T.cumsum(0), np.diff(T), np.triu(T), T @ G, np.isin(T, [1, 2]), np.round(T / 3), np.argwhere(T)",
+    "C + 1, C.sum(0), C.max(2), C.argmax(1), C.mean(1), np.array(C), C[[0, 1]], C[:, [0, 1]], C[:, :, [1, 0]], C.any(0)",
+    "rng.permutation(T), rng.permutation(G, 1), rng.permuted(T), rng.permuted(C), rng.permuted(C, axis=1), rng.normal(T), rng.choice(T, 2), np.nan_to_num(T / 2), np.searchsorted(G[0], T), np.interp(T, G[0], G[1])",
+]
+
+
+@pytest.mark.parametrize("results", LAYOUTS)
+def test_a_new_array_has_numpys_order_in_memory(results):
+    """A write through `reshape` reaches the array only if that gave a view."""
+    case = """G = s.grid; T = G.T; C = G.reshape(2, 3, 2).transpose(2, 0, 1)
+def marked(r):
+    r.reshape(-1)[0] = 77
+    r.T.reshape(-1)[1] = 88
+    np.moveaxis(r, 0, -1).reshape(-1)[2] = 99
+    np.moveaxis(r, -1, 0).reshape(-1)[3] = 66
+    return r
+"""
+    marked = (f"marked({ast.unparse(each)})" for each in ast.parse(results, mode="eval").body.elts)
+    assert verdict(case + ", ".join(marked)) is None

@@ -1,7 +1,7 @@
 """The language, one case a test. See `judge.as_function` for the form of a case."""
 
 import pytest
-from judge import verdict
+from judge import Compiled, as_function, verdict
 
 NUMBERS = [
     "n + k, n - k, n * k, n / (k or 1), -n, +n, ~n, abs(n)",
@@ -188,3 +188,11 @@ CONTROL = [
 @pytest.mark.parametrize("case", NUMBERS + TEXT + LISTS + MAPPINGS + OBJECTS + FUNCTIONS + CONTROL)
 def test_compiled_code_does_what_python_does(case):
     assert verdict(case) is None
+
+
+@pytest.mark.parametrize("case", ["v in [1.0, v]", "(v, 1) == (v, 1)", "{v: 1}[v]", "v in {v}"])
+def test_what_depends_on_the_identity_of_a_nan_raises(case):
+    compiled = Compiled([as_function(f"v = x * math.nan\n{case}")], level=1)
+    compiled.start(0)
+    assert compiled.run((1, 1, 1.0)).error is ValueError
+    assert "math.isnan" in compiled.message

@@ -56,4 +56,4 @@ def as_field(value: Value, name: str, cls: type, shape: core.Shape | None) -> Va
 
 
 def _own_or_converted(array: Value, cls: type) -> Value:
-    return array if array.element is cls else core.generate(array.shape, cls, array.at)
+    return array if array.element is cls else array.astype(cls)

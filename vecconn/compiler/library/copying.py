@@ -50,7 +50,9 @@ def _is_users_class(cls: type) -> bool:
 def shallow(x: Value) -> Value:
     if _is_immutable(x) or isinstance(x, (tuple, frozenset)):
         return x
-    if isinstance(x, (list, dict, set, deque, np.ndarray)):
+    if isinstance(x, np.ndarray):
+        return np.array(x)
+    if isinstance(x, (list, dict, set, deque)):
         return x.copy()
     if hasattr(x, "__copy__"):
         return x.__copy__()
@@ -109,7 +111,7 @@ def _deep_tuple(items: Value, copies: Value) -> Value:
 
 def _empty_like(value: Value) -> Value:
     if isinstance(value, np.ndarray):
-        return value.copy()
+        return np.array(value)
     if isinstance(value, list):
         return lists.from_items(())
     if isinstance(value, deque):

@@ -177,7 +177,7 @@ class FixedDict(Mapping):
         hash_of(key)  # For the error, if it has none.
         keys = fixed_keys(self)
         for position in sequences.indices(len(keys)):
-            if keys[position] == key:
+            if matches(keys[position], key):
                 return position
         return -1
 

@@ -76,6 +76,9 @@ def within(index: int, length: int) -> int:
     return position
 
 
+_REALS = (float, np.floating)
+
+
 def has_identity(value: Value) -> bool:
     """Whether `is` compiles for a value."""
     plain = (int, float, str, tuple, range, slice, np.generic, np.ndarray, np.random.Generator)
@@ -89,7 +92,15 @@ def matches(first: Value, second: Value) -> bool:
             return True
     elif has_identity(first) and has_identity(second) and first is second:
         return True
+    elif isinstance(first, _REALS) and isinstance(second, _REALS):
+        _check_not_both_nan(first, second)
     return bool(first == second)
+
+
+def _check_not_both_nan(first: Value, second: Value) -> None:
+    """Numbers have no identity here, and Python's answer would depend on it."""
+    if first != first and second != second:
+        raise ValueError("Containers compare NaN with NaN by identity. Test with `math.isnan`")
 
 
 @models(slice)

@@ -175,8 +175,10 @@ def inserted(items: Shape, position: int, item: Item) -> Value:
     return joined(joined(items[:position], (item,)), items[position:])
 
 
-def empty(shape: Shape, element: type) -> Value:
-    return Array(new_memory(element, size_of(shape)), 0, shape, contiguous(shape))
+def empty(shape: Shape, element: type, steps: Shape | None = None) -> Value:
+    """In C order, unless `layout` has given other steps."""
+    memory = new_memory(element, size_of(shape))
+    return Array(memory, 0, shape, contiguous(shape) if steps is None else steps)
 
 
 def reduce_over(shape: Shape, step: Item, state: Item, index: Shape = ()) -> Item:
@@ -196,9 +198,9 @@ def each(shape: Shape, visit: Item, index: Shape = ()) -> None:
         each(shape, visit, joined(index, (position,)))
 
 
-def generate(shape: Shape, element: type, item_at: Item) -> Value:
+def generate(shape: Shape, element: type, item_at: Item, steps: Shape | None = None) -> Value:
     """A new array with `item_at(index)` at each index."""
-    made = empty(shape, element)
+    made = empty(shape, element, steps)
     each(shape, lambda index: made.put(index, item_at(index)))
     return made
 

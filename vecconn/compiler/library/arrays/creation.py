@@ -6,9 +6,8 @@ from collections import deque
 
 import numpy as np
 
-from vecconn.compiler.library.arrays import core
+from vecconn.compiler.library.arrays import core, layout
 from vecconn.compiler.library.arrays.core import (
-    Array,
     Shape,
     as_shape,
     class_of_dtype,
@@ -19,7 +18,7 @@ from vecconn.compiler.library.arrays.core import (
     packed,
 )
 from vecconn.compiler.library.builtins import is_number
-from vecconn.compiler.library.primitives import cast, clear_items, fold, joined, refuse
+from vecconn.compiler.library.primitives import cast, clear_items, fold, joined, known, refuse
 from vecconn.compiler.library.registry import Item, Value, implements
 from vecconn.compiler.library.sequences import as_index, indices, positions
 from vecconn.compiler.schema.forms import NUMBERS
@@ -127,20 +126,12 @@ def array(object: Value, dtype: Value = None, *, copy: Value = True) -> Value:
     return as_array(object, dtype)
 
 
-def _copy(source: Value, cls: type) -> Value:
-    made = empty(source.shape, cls)
-    target, origin = (made.flattened(), source.flattened()) if source.is_flat() else (made, source)
+def _copy(source: Value, cls: type, steps: Shape | None = None) -> Value:
+    made = empty(source.shape, cls, steps)
+    are_flat = source.is_flat() and made.is_flat()
+    target, origin = (made.flattened(), source.flattened()) if are_flat else (made, source)
     core.each(target.shape, lambda index: target.put(index, origin.at(index)))
     return made
-
-
-def _reversed(array: Value) -> Value:
-    return Array(array.memory, array.offset, array.shape[::-1], array.steps[::-1])
-
-
-def is_transposed(array: Value) -> bool:
-    """Whether an array is known to be in Fortran's order, which NumPy keeps in its copies."""
-    return array.ndim > 1 and not array.is_flat() and _reversed(array).is_flat()
 
 
 @method("astype")
@@ -148,7 +139,7 @@ def astype(self: Value, dtype: Value, *, copy: Value = True) -> Value:
     cls = class_of_dtype(dtype)
     if cls is self.element and not copy:
         return self
-    return _reversed(_copy(_reversed(self), cls)) if is_transposed(self) else _copy(self, cls)
+    return _copy(self, cls, layout.of_copy(self))
 
 
 @method("copy")
@@ -159,6 +150,11 @@ def copy_of(self: Value) -> Value:
 @implements(np.copy)
 def copy_function(a: Item) -> Value:
     return array(a)
+
+
+def in_c_order(result: Value) -> Value:
+    """For the functions whose result does not follow the order of their argument."""
+    return result.copy() if np.ndim(result) > 1 and not result.is_flat() else result
 
 
 @implements(np.ascontiguousarray)
@@ -205,7 +201,12 @@ def ones(shape: Value, dtype: Value = None) -> Value:
 def full_like(a: Value, fill_value: Value, dtype: Value = None, *, shape: Value = None) -> Value:
     model = as_array(a)
     cls = model.element if dtype is None else dtype
-    return full(model.shape if shape is None else shape, fill_value, cls)
+    made = full(model.shape if shape is None else shape, fill_value, cls)
+    if made.ndim != model.ndim:
+        return made
+    steps = layout.following(made.shape, (model.shape, layout.of_copy(model)))
+    is_kept = steps == made.steps
+    return made if known(is_kept) and is_kept else _copy(made, made.element, steps)
 
 
 @implements(np.zeros_like, np.empty_like)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from vecconn.compiler.library import registry
-from vecconn.compiler.library.arrays import core, creation
+from vecconn.compiler.library.arrays import core, creation, layout
 from vecconn.compiler.library.arrays.core import Array, Operators, Shape
 from vecconn.compiler.library.primitives import cast, joined, known
 from vecconn.compiler.library.registry import Item, Value, struct
@@ -53,6 +53,7 @@ class Deferred(Operators):
     operands: tuple[Value, ...]
     shape: Shape
     element: type
+    steps: Shape | None  # Of the array that it would be.
 
     def at(self, index: Shape) -> Value:
         items: tuple[Item, ...] = ()
@@ -61,13 +62,15 @@ class Deferred(Operators):
         return cast(self.function(*items), self.element)
 
     def broadcast(self, shape: Shape) -> Value:
-        return Deferred(self.function, _broadcast_all(self.operands, shape), shape, self.element)
+        return Deferred(
+            self.function, _broadcast_all(self.operands, shape), shape, self.element, None
+        )
 
     def flattened(self) -> Value:
         operands: tuple[Item, ...] = ()
         for operand in self.operands:
             operands = joined(operands, (operand.flattened(),))
-        return Deferred(self.function, operands, (core.size_of(self.shape),), self.element)
+        return Deferred(self.function, operands, (core.size_of(self.shape),), self.element, None)
 
     def is_flat(self) -> bool:
         for operand in self.operands:  # noqa: SIM110
@@ -109,7 +112,8 @@ def defer(function: Item, operands: tuple[Value, ...], element: type) -> Value:
     shape: Shape = ()
     for operand in operands:
         shape = common_shape(shape, operand.shape)
-    return Deferred(function, _broadcast_all(operands, shape), shape, element)
+    steps = layout.of_operands(shape, operands) if len(shape) > 1 else None
+    return Deferred(function, _broadcast_all(operands, shape), shape, element, steps)
 
 
 def _fill(target: Value, source: Value) -> None:
@@ -119,8 +123,8 @@ def _fill(target: Value, source: Value) -> None:
         core.each(target.shape, lambda index: target.put(index, source.at(index)))
 
 
-def evaluated(source: Value) -> Value:
-    made = core.empty(source.shape, source.element)
+def evaluated(source: Value, steps: Shape | None = None) -> Value:
+    made = core.empty(source.shape, source.element, steps)
     _fill(made, source)
     return made
 
@@ -129,7 +133,7 @@ def computed(value: Value) -> Value:
     """What an operator gave, as Python would see it."""
     if not isinstance(value, Deferred):
         return value
-    return value.at(()) if value.shape == () else evaluated(value)
+    return value.at(()) if value.shape == () else evaluated(value, value.steps)
 
 
 def fitted(source: Value, shape: Shape) -> Value:

@@ -5,7 +5,7 @@ import enum
 import numpy as np
 
 from vecconn.compiler.library import cursors
-from vecconn.compiler.library.arrays import core, creation, elementwise
+from vecconn.compiler.library.arrays import core, creation, elementwise, layout
 from vecconn.compiler.library.arrays.core import Array, Shape, axis_of, generate, method
 from vecconn.compiler.library.primitives import cast, joined, known, refuse
 from vecconn.compiler.library.registry import Item, Value, implements, struct, unchecked
@@ -108,6 +108,19 @@ class Selection:
     first: int
     shape: Shape
 
+    def steps(self) -> Shape:
+        """Of the array that NumPy gathers: the axes of the indices are outermost in memory."""
+        view, count = self.view, len(self.shape) - self.view.ndim
+        if view.ndim == 0:
+            models: tuple[Item, ...] = ()
+            for picked in self.picks:
+                models = joined(models, (picked.positions,))
+            return layout.of_operands(self.shape, models)
+        common = self.shape[self.first : self.first + count]
+        inner = layout.of_copy(view)
+        outer = core.contiguous(joined(common, (view.size,)))[:-1]
+        return inner[: self.first] + outer + inner[self.first :]
+
     @unchecked
     def address(self, index: Shape) -> int:
         stop = self.first + len(self.shape) - self.view.ndim
@@ -137,9 +150,14 @@ def _mask_picks(mask: Value, shape: Shape, steps: Shape) -> tuple[Picked, ...]:
     return picks
 
 
-@unchecked
 def _select(array: Value, entries: tuple[Value, ...]) -> Value:
     """A view, or a `Selection` if there are arrays among the entries."""
+    view, picks, first = _view_and_picks(array, entries)
+    return _within_bounds(_selection(view, picks, first)) if _is_fancy(entries) else view
+
+
+@unchecked
+def _view_and_picks(array: Value, entries: tuple[Value, ...]) -> Value:
     spare, has_ellipsis = array.ndim, False
     for entry in entries:
         if entry is ... and has_ellipsis:
@@ -174,8 +192,7 @@ def _select(array: Value, entries: tuple[Value, ...]) -> Value:
         else:
             picks = joined(picks, (Picked(entry, array.shape[axis], array.steps[axis]),))
         axis += _axes_taken(entry)
-    view = Array(array.memory, offset, shape, steps)
-    return _selection(view, picks, first) if is_fancy else view
+    return Array(array.memory, offset, shape, steps), picks, first
 
 
 def _selection(view: Value, picks: tuple[Picked, ...], first: int) -> Selection:
@@ -188,9 +205,14 @@ def _selection(view: Value, picks: tuple[Picked, ...], first: int) -> Selection:
     spread: tuple[Picked, ...] = ()
     for picked in picks:
         positions = picked.positions.broadcast(common)
-        _check_bounds(positions, picked.length)
         spread = joined(spread, (Picked(positions, picked.length, picked.step),))
     return Selection(view, spread, first, view.shape[:first] + common + view.shape[first:])
+
+
+def _within_bounds(selection: Selection) -> Selection:
+    for picked in selection.picks:
+        _check_bounds(picked.positions, picked.length)
+    return selection
 
 
 def _check_bounds(positions: Value, length: int) -> None:
@@ -207,7 +229,10 @@ def selected(self: Value, key: Value) -> Value:
 def _gather(selection: Value) -> Value:
     memory = selection.view.memory
     made = generate(
-        selection.shape, selection.view.element, lambda at: memory[selection.address(at)]
+        selection.shape,
+        selection.view.element,
+        lambda at: memory[selection.address(at)],
+        selection.steps(),
     )
     return core.unwrapped(made)
 
@@ -248,7 +273,7 @@ def _set(array: Value, value: Item, *entries: Value) -> None:
     elif not _is_fancy(entries):
         elementwise.assign(_select(array, entries), value)
     else:
-        _scatter(array, entries, _copied(value, array.element))
+        _scatter(array, entries, value)
 
 
 def _copied(value: Value, cls: type) -> Value:
@@ -256,18 +281,22 @@ def _copied(value: Value, cls: type) -> Value:
     return creation.array(elementwise.computed(value), cls)
 
 
-def _scatter(array: Value, entries: tuple[Value, ...], given: Value) -> None:
+def _scatter(array: Value, entries: tuple[Value, ...], value: Value) -> None:
+    """The checks come in NumPy's order: masks and integers, the value, its shape, then bounds."""
     mask = entries[0]
     is_whole_mask = len(entries) == 1 and _is_mask(mask) and mask.ndim == array.ndim
-    if is_whole_mask and given.ndim > 1:
-        raise TypeError("assignment through a mask needs a value with one axis or none")
-    if is_whole_mask and given.ndim == 0 and not mask.overlaps(array):
+    if is_whole_mask and np.ndim(value) == 0 and not mask.overlaps(array):
         _check_mask(mask, array.shape)
-        number = given.at(())
+        number = _copied(value, array.element).at(())
         core.each(mask.shape, lambda at: array.put(at, number if mask.at(at) else array.at(at)))
         return
-    selection = _select(array, _unshared(entries, array))
+    view, picks, first = _view_and_picks(array, _unshared(entries, array))
+    given = _copied(value, array.element)
+    if is_whole_mask and given.ndim > 1:
+        raise TypeError("assignment through a mask needs a value with one axis or none")
+    selection = _selection(view, picks, first)
     source = elementwise.fitted(given, selection.shape)
+    _within_bounds(selection)
 
     def put(index: Shape) -> None:
         array.memory[selection.address(index)] = source.at(index)
@@ -384,7 +413,8 @@ def flat_nonzero(a: Value) -> Value:
 def take(a: Value, indices: Value, axis: Value = None) -> Value:
     given = np.ravel(a) if axis is None else np.asarray(a)
     before = (slice(None),) * (0 if axis is None else axis_of(axis, given.ndim))
-    return given[(*before, np.asarray(indices).astype(np.int64))]  # type: ignore[arg-type]
+    taken = given[(*before, np.asarray(indices).astype(np.int64))]  # type: ignore[arg-type]
+    return creation.in_c_order(taken)
 
 
 @implements(np.take_along_axis)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vecconn.compiler.library.arrays import core, slow
+from vecconn.compiler.library.arrays import core, layout, slow
 from vecconn.compiler.library.arrays.core import Shape, axis_of, generate, kind_of, method
 from vecconn.compiler.library.arrays.creation import as_array, promoted
 from vecconn.compiler.library.arrays.reductions import along
@@ -24,7 +24,9 @@ def _order(line: Value) -> Value:
 
 def _line_by_line(a: Value, axis: Value, cls: Value, change: Item) -> Value:
     array = ravel(a) if axis is None else as_array(a)
-    made, moved = core.empty(array.shape, cls or array.element), axis_of(axis or 0, array.ndim)
+    # NumPy sorts a copy, and writes an order into a new array.
+    made = core.empty(array.shape, cls or array.element, None if cls else layout.of_copy(array))
+    moved = axis_of(axis or 0, array.ndim)
     source, target = move_axis(array, moved, -1), move_axis(made, moved, -1)
 
     def run(index: Shape) -> None:

@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from vecconn.compiler.library.arrays import core, ufuncs
+from vecconn.compiler.library.arrays import core, layout, ufuncs
 from vecconn.compiler.library.arrays.core import (
     Array,
     Shape,
@@ -16,7 +16,7 @@ from vecconn.compiler.library.arrays.core import (
     method,
     require_known,
 )
-from vecconn.compiler.library.arrays.creation import as_array
+from vecconn.compiler.library.arrays.creation import as_array, in_c_order
 from vecconn.compiler.library.arrays.indexing import count_true
 from vecconn.compiler.library.arrays.shaping import move_axis, permuted, ravel
 from vecconn.compiler.library.primitives import cast, joined, refuse
@@ -50,7 +50,7 @@ def along(a: Value, axis: Value, keepdims: Value, cls: type, reduce: Item) -> Va
 
     if not kept and not (keepdims and full):
         return reduce_at(())
-    made = generate(outer.shape, cls, reduce_at)
+    made = generate(outer.shape, cls, reduce_at, layout.of_operands(outer.shape, (outer,)))
     return made.reshape(full) if keepdims else made
 
 
@@ -143,7 +143,8 @@ def _position_of_best(part: Value, beats: Item) -> int:
 
 def _argument(array: Value, beats: Item, axis: Value, keepdims: Value) -> Value:
     _require_items(array, axis)
-    return along(array, axis, keepdims, np.int64, lambda part: _position_of_best(part, beats))
+    found = along(array, axis, keepdims, np.int64, lambda part: _position_of_best(part, beats))
+    return in_c_order(found)
 
 
 @method("argmax", np.argmax)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vecconn.compiler.library.arrays import core, creation
+from vecconn.compiler.library.arrays import core, creation, layout
 from vecconn.compiler.library.arrays.core import (
     Array,
     Shape,
@@ -210,11 +210,20 @@ def _along(axis: int, start: Value, stop: Value) -> tuple[Value, ...]:
 
 
 def _rolled(array: Value, shift: int, axis: int) -> Value:
-    made, length = core.empty(array.shape, array.element), array.shape[axis]
+    made = core.empty(array.shape, array.element, layout.of_copy(array))
+    length = array.shape[axis]
     moved = shift % max(length, 1)
     made[_along(axis, moved, None)] = array[_along(axis, None, length - moved)]
     made[_along(axis, None, moved)] = array[_along(axis, length - moved, None)]
     return made
+
+
+def _rolled_along(array: Value, shift: int, axis: int) -> Value:
+    """The axis may vary, as in a loop over a cell's neighbours."""
+    for each in indices(array.ndim):
+        if axis == each or axis == each - array.ndim:
+            return _rolled(array, shift, each)
+    raise np.exceptions.AxisError(axis, array.ndim)
 
 
 @implements(np.roll)
@@ -226,9 +235,7 @@ def roll(a: Value, shift: Value, axis: Value = None) -> Value:
     if len(shifts) != len(axes) and min(len(shifts), len(axes)) != 1:
         raise ValueError("'shift' and 'axis' should have the same length")
     for turn in indices(max(len(shifts), len(axes))):
-        array = _rolled(
-            array, shifts[turn % len(shifts)], axis_of(axes[turn % len(axes)], array.ndim)
-        )
+        array = _rolled_along(array, shifts[turn % len(shifts)], axes[turn % len(axes)])
     return array
 
 
@@ -288,9 +295,10 @@ def pad(
             found = joined(found, (_mirrored(index[axis] - cut.start, given.shape[axis], mode),))
         return given.at(found)
 
+    steps = layout.fortran_if(given, shape)
     if mode != "constant":
-        return generate(shape, given.element, origin)
-    made, values = core.empty(shape, given.element), _pairs(constant_values, given.ndim)
+        return generate(shape, given.element, origin, steps)
+    made, values = core.empty(shape, given.element, steps), _pairs(constant_values, given.ndim)
     made[inside] = given
     for axis in indices(given.ndim):
         made[_along(axis, None, inside[axis].start)] = np.asarray(values[axis][0])[()]
@@ -320,7 +328,8 @@ def _joined_shape(shape: Shape, part: Value, axis: Value) -> Shape:
 
 
 def _filled(parts: Value, shape: Shape, cls: type, axis: Value) -> Value:
-    made, along, start = core.empty(shape, cls), axis_of(axis, len(shape)), 0
+    made = core.empty(shape, cls, layout.of_parts(shape, parts))
+    along, start = axis_of(axis, len(shape)), 0
     for position in positions(parts):
         start = _place(made, parts.item_at(position), along, start)
     return made
@@ -401,7 +410,10 @@ def delete(arr: Value, obj: Value, axis: Value = None) -> Value:
     along = axis_of(axis or 0, array.ndim)
     kept = np.ones(array.shape[along], np.bool_)
     kept[np.asarray(obj) if isinstance(obj, tuple) else obj] = False
-    return array[joined((slice(None),) * along, (kept,))]
+    made = array[joined((slice(None),) * along, (kept,))]
+    if isinstance(obj, slice) or np.size(obj) == 1:
+        return generate(made.shape, made.element, made.at, layout.fortran_if(array, made.shape))
+    return made
 
 
 @implements(np.tile)

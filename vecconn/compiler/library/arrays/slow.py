@@ -43,7 +43,7 @@ def call(function: Callable[..., object], arguments: Value, named: Value) -> obj
 def owned(result: Value) -> Value:
     """A copy of what Python has lent."""
     if not isinstance(result, tuple):
-        return result.copy() if isinstance(result, np.ndarray) else result
+        return np.array(result) if isinstance(result, np.ndarray) else result
     found: tuple[Item, ...] = ()
     for item in result:
         found = joined(found, (owned(item),))

@@ -317,7 +317,8 @@ def clip(
 def _chosen(condition: Value, x: Value, y: Value) -> Value:
     cls = common_class(x, y)
     sources = _as_given(condition), _as_given(x), _as_given(y)
-    return elementwise.evaluated(defer(lambda c, a, b: cast(a if c else b, cls), sources, cls))
+    chosen = defer(lambda c, a, b: cast(a if c else b, cls), sources, cls)
+    return elementwise.evaluated(chosen, chosen.steps)
 
 
 @implements(np.where)

@@ -37,16 +37,24 @@ def shuffle(self: Value, x: Value, axis: Value = 0) -> None:
 
 @method
 def permutation(self: Value, x: Value, axis: Value = 0) -> Value:
-    order = np.arange(x) if is_integer(x) else np.array(x)
-    core.axis_of(axis, order.ndim)
-    shuffle(self, order, axis)
-    return order
+    given = np.arange(x) if is_integer(x) else np.array(x)
+    along = core.axis_of(axis, given.ndim)
+    order = given if given.ndim == 1 else np.arange(given.shape[along])
+    shuffle(self, order)
+    return order if given.ndim == 1 else given[(*(slice(None),) * along, order)]
 
 
 @method
 def permuted(self: Value, x: Value, *, axis: Value = None) -> Value:
-    made = np.asarray(x).copy()
-    lines = made.reshape(-1) if axis is None else np.moveaxis(made, axis, -1)
+    made: Value = np.array(x)
+    if axis is None:
+        # NumPy shuffles an array that is in Fortran's order in that order.
+        whole = made.T if made.T.is_contiguous() else made
+        items = whole.flatten()
+        shuffle(self, items)
+        whole[...] = items.reshape(whole.shape)
+        return made
+    lines = np.moveaxis(made, axis, -1)
     core.each(lines.shape[:-1], lambda index: shuffle(self, lines[index]))
     return made
 
