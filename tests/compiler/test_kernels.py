@@ -92,6 +92,17 @@ def test_only_an_edit_to_what_kernels_are_made_of_spoils_them(edited, is_built, 
     assert run_case(python, tmp_path) == ["8", is_built]
 
 
+def test_kernels_with_arrays_objects_and_calls_to_python_are_cached(python, tmp_path):
+    script = """
+        import sys, test_state, vecconn
+        for env in ("FrozenLake-v1", "vecconn/Tag-v0", test_state.Farm):
+            vecconn.make_connector(env)
+        print("vecconn.compiler.build" in sys.modules)
+    """
+    settings = {"VECCONN_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    assert [python(script, **settings).stdout for _ in range(2)] == ["True\n", "False\n"]
+
+
 def test_a_class_on_stdin_with_nowhere_to_write(python, tmp_path):
     nowhere = {"HOME": "/dev/null", "XDG_CACHE_HOME": "", "VECCONN_CACHE_DIR": ""}
     assert run_case(python, tmp_path, stdin=True, **nowhere) == ["8", "True"]

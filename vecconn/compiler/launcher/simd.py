@@ -36,10 +36,10 @@ def obstacle(step: ir.Function, module: Module, optimised: str) -> str:
     if _stores_clocks(loop):
         return ""
     used = set(module.slots_used(step))
-    if ir.Slot("python", "i64") in used:
-        return "`step` calls Python, to format text or for a part of NumPy that is not compiled"
     if used & {HEAP, SCRATCH}:
         return "`step` makes objects that last, or lists or arrays whose size is not fixed"
+    if ir.Slot("python", "i64") in used:
+        return "`step` calls Python, for text, an error's message or a rare NumPy function"
     if _draws(step):
         return "`step` draws random numbers, which takes 128-bit arithmetic"
     if scalar := re.search(_SCALAR_ONLY, loop):

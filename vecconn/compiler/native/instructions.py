@@ -18,7 +18,6 @@ _RARE = {"sin": "call {0} @llvm.sin.{1}({0} %x)", "cos": "call {0} @llvm.cos.{1}
 _RARE["fmod"] = "frem {0} %x, %y"
 _LANES = (2, 4, 8, 16)
 _PURE = "nounwind willreturn memory(none)"
-UNPREDICTABLE = "!0"
 
 
 def literal_text(literal: ir.Literal) -> str:
@@ -114,9 +113,8 @@ class Computer:
             return self._rare(detail, target, typed)
         if name in _COMPOUND:
             return _COMPOUND[name](target, *texts)
-        if name in ("select", "blend"):
-            hint = f", !unpredictable {UNPREDICTABLE}" if name == "blend" else ""
-            return f"{target} = select {typed}{hint}"
+        if name == "select":
+            return f"{target} = select {typed}"
         return f"{target} = {name} {kind} {', '.join([a, *rest])}"
 
     def _rare(self, name: str, target: str, typed: str) -> str:

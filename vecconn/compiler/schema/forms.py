@@ -121,14 +121,24 @@ def _text(code: int, characters: StoredNumbers) -> str:
     return "".join(map(chr, characters.view(1, (length,), (1,)).tolist()))
 
 
-# By class, what builds a value from the fields of its struct.
+def _array(
+    data: StoredNumbers, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> np.ndarray:
+    return data.view(offset, shape, strides)
+
+
+def _generator(words: StoredNumbers) -> np.random.Generator:
+    return generator_of(words.view(0, (STREAM_WORDS,), (1,)))
+
+
+# By class, what builds a value from the fields of its struct. A cached kernel finds these by name.
 BUILDERS: dict[type, Callable[..., object]] = {
     str: _text,
-    np.ndarray: lambda data, offset, shape, strides: data.view(offset, shape, strides),
+    np.ndarray: _array,
     range: range,
     slice: slice,
     types.MethodType: types.MethodType,
-    np.random.Generator: lambda words: generator_of(words.view(0, (STREAM_WORDS,), (1,))),
+    np.random.Generator: _generator,
 }
 
 

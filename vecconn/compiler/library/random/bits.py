@@ -30,11 +30,6 @@ def advanced(low: Value, high: Value, step_low: Value, step_high: Value) -> tupl
     return low, high + step_high + (low < step_low)
 
 
-def _blend(condition: Value, chosen: Value, other: Value) -> Value:
-    """A choice that must not become a branch, which would be mispredicted half the time."""
-    return machine(np.uint64, "blend", condition, chosen, other)
-
-
 @models(np.random.Generator)
 @struct()
 class Generator:
@@ -42,20 +37,21 @@ class Generator:
 
     words: Memory
 
-    def next64(self, wanted: Value = True) -> Value:
-        """The stream moves on only if the bits are `wanted`."""
+    def next64(self) -> Value:
         words = self.words
         low, high = advanced(words[STATE_LOW], words[STATE_HIGH], words[STEP_LOW], words[STEP_HIGH])
-        words[STATE_LOW] = _blend(wanted, low, words[STATE_LOW])
-        words[STATE_HIGH] = _blend(wanted, high, words[STATE_HIGH])
+        words[STATE_LOW], words[STATE_HIGH] = low, high
         return machine(np.uint64, "fshr", low ^ high, low ^ high, high >> 58)
 
     def next32(self) -> Value:
         """The low half of a draw, as 64 bits. The high half is kept for the next call."""
         spare = self.words[SPARE]
-        drawn = self.next64(spare == 0)
-        self.words[SPARE] = _blend(spare == 0, drawn >> 32 | HAS_SPARE, np.uint64(0))
-        return _blend(spare == 0, drawn, spare) & _HALF
+        if spare:
+            self.words[SPARE] = np.uint64(0)
+            return spare & _HALF
+        drawn = self.next64()
+        self.words[SPARE] = drawn >> 32 | HAS_SPARE
+        return drawn & _HALF
 
     def fraction(self) -> float:
         return cast(cast(self.next64() >> 11, int), float) * 2.0**-53
