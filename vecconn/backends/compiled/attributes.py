@@ -67,7 +67,7 @@ class Attributes:
         if name in self._plan.typed and name in state.storage.plain:
             array = state.storage.plain[name]
             given = np.asarray(values) if array.ndim == 1 else None
-            if given is None or given.dtype is not array.dtype or given.ndim != 1:
+            if given is None or given.dtype != array.dtype or given.ndim != 1:
                 given = self._parse(name, values, array)
             state.write(name, None if type(env_ids) is range else list(env_ids), given)
         elif name == "np_random":

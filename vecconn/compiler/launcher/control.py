@@ -6,7 +6,7 @@ TILE = 512
 # Commands. `STEP` checks the actions first. `STEP_AND_HOLD` flags the envs due for a reset and
 # leaves them. `PREPARE` applies the seeds and options that wait for the flagged envs, and `RESET`
 # resets those. Thread i helps with command `HELP + i`.
-STEP, STEP_CHECKED, STEP_AND_HOLD, PREPARE, RESET, HELP = range(6)
+STEP_CHECKED, STEP, STEP_AND_HOLD, PREPARE, RESET, HELP = range(6)
 DONE, INVALID_ACTIONS, FAILED = range(3)
 # What `attend_tile` does for an env: record its ending, reset it if that is due, or both.
 CONCLUDE, RESTART = 1, 2

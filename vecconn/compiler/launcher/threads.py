@@ -170,7 +170,9 @@ def _work(words: int, me: int) -> None:
 def _help(words: int, me: int) -> int:
     own, patience = _block_of(words, me), _PATIENCE
     while patience:
-        patience -= 1
+        # Checking a large batch's actions takes longer than a helper would wait.
+        if _get(words, c.COMMAND) != c.STEP:
+            patience -= 1
         if _get(own, c.NEXT_TILE) < _get(own, c.END_TILE):
             _work(words, me)
             patience = _PATIENCE
@@ -180,11 +182,14 @@ def _help(words: int, me: int) -> int:
 @unchecked
 def _lead(words: int, frame: int, command: int) -> int:
     threads, size = _get(words, c.THREADS), _get(words, c.NUM_ENVS)
-    if command == c.STEP and external(int, _get(words, c.HAS_INVALID_ACTION), words, size):
-        return c.INVALID_ACTIONS
+    _put(words, c.COMMAND, command)
+    if command == c.STEP:
+        is_invalid = external(int, _get(words, c.HAS_INVALID_ACTION), words, size)
+        _put(words, c.COMMAND, c.STEP_CHECKED)
+        if is_invalid:
+            return c.INVALID_ACTIONS
     for leaf in range(_get(words, c.OBSERVATIONS)):
         _put(words, c.COLUMNS + 2 * leaf, _get(frame, leaf))
-    _put(words, c.COMMAND, command)
     _put(words, c.FINISHED_TILES, 0)
     for thread in range(threads):
         _put(_block_of(words, thread), c.ERROR_ENV, size)
