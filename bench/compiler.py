@@ -39,17 +39,26 @@ def be_refused():
     raise AssertionError("The env compiled.")
 
 
-def time_new_processes():
-    with tempfile.TemporaryDirectory() as cache:
-        for name, program in PROGRAMS.items():
-            start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-c", f"import vecconn; {program}"],
-                cwd=os.path.dirname(os.path.abspath(__file__)),
-                env=os.environ | {"VECCONN_CACHE_DIR": cache},
-                check=True,
-            )
-            print(f"{name:24}{time.perf_counter() - start:6.2f} s")
+def seconds_of(program, cache):
+    start = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-c", f"import vecconn; {program}"],
+        cwd=os.path.dirname(os.path.abspath(__file__)),
+        env=os.environ | {"VECCONN_CACHE_DIR": cache},
+        check=True,
+    )
+    return time.perf_counter() - start
+
+
+def time_new_processes(rounds=3):
+    """The programs of a round share a cache, which starts empty."""
+    times = {name: [] for name in PROGRAMS}
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            for name, program in PROGRAMS.items():
+                times[name].append(seconds_of(program, cache))
+    for name, seconds in times.items():
+        print(f"{name:24}{min(seconds):6.2f} s")
 
 
 def watch_memory(steps, size=1024):
