@@ -60,7 +60,9 @@ def test_scaling(race, env, size, contender):
     connector.reset(seed=0)
     seconds = time.perf_counter() - start
     time_connector(race, connector)
-    allocated = sum(column.nbytes for column in connector.backend.columns.values())
+    backend = connector.backend
+    columns = {**backend.columns, **backend.state.storage.columns}
+    allocated = sum(column.nbytes for column in columns.values())
     race.note(f"({allocated / size:.0f} B an env, seeded in {seconds:.2f} s)")
 
 

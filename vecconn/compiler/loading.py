@@ -120,16 +120,19 @@ class NewKernel(NamedTuple):
     keep: Callable[[], None]
 
 
-def new_kernel(plan: Plan, variation: Variation) -> NewKernel:
+def new_kernel(plan: Plan, variation: Variation, is_first: bool) -> NewKernel:
+    """`is_first` says that a new batch needs this kernel, so the next one should find it first."""
     from vecconn.compiler.build import build_kernel
 
     with _LOCK:
         kernel, world = build_kernel(plan, variation)
-    family, data = _family(plan, variation), _stored(kernel, world)
+    families = {_family(plan, variation), _family(plan, Variation() if is_first else variation)}
+    data = _stored(kernel, world)
 
     def keep() -> None:
         if data is not None:
-            _used.setdefault(family, []).insert(0, data)
-            cache.save(family, data, world.digest())
+            for family in families:
+                _used.setdefault(family, []).insert(0, data)
+                cache.save(family, data, world.digest())
 
     return NewKernel(kernel, keep)

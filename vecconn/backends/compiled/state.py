@@ -133,7 +133,7 @@ class BatchState:
                 # A kernel from the cache may have been compiled for other values of the same names.
                 if given or needed.aliased or needed.samples.keys() - kernel.attributes.keys():
                     raise
-        kernel, keep = loading.new_kernel(self.plan, variation)
+        kernel, keep = loading.new_kernel(self.plan, variation, not hasattr(self, "runner"))
         filled = self._filled(kernel, contents)
         self._try_out(kernel)
         keep()
