@@ -61,7 +61,7 @@ def _class_attribute(cls: type, key: tuple[str, int]) -> object:
 
 
 def _global(function: types.FunctionType, name: str) -> object:
-    return function.__globals__.get(name, function.__builtins__.get(name, MISSING))  # type: ignore[attr-defined]
+    return function.__globals__.get(name, function.__builtins__.get(name, MISSING))
 
 
 def _cell(function: types.FunctionType, index: int) -> object:

@@ -7,7 +7,7 @@ import sys
 import types
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,6 +55,11 @@ def _has_own_copy(value: object) -> bool:
     return is_plain_class(type(value)) and hasattr(type(value), "__deepcopy__")
 
 
+class Copy(NamedTuple):
+    original: object
+    made: object
+
+
 class Copier:
     """Copies data deeply, and shares all else, such as classes, windows and files.
 
@@ -69,11 +74,11 @@ class Copier:
 
     def __init__(self, is_kept: Callable[[object], bool] = lambda _: False) -> None:
         self._is_kept = is_kept
-        self.copies: dict[int, tuple[object, object]] = {}
+        self.copies: dict[int, Copy] = {}
 
     def copy(self, value: Any) -> Any:
         if id(value) in self.copies:
-            return self.copies[id(value)][1]
+            return self.copies[id(value)].made
         if (
             value is None
             or isinstance(value, int | float | str | enum.Enum)
@@ -101,7 +106,7 @@ class Copier:
         return made
 
     def _note(self, original: object, made: Any) -> Any:
-        self.copies[id(original)] = original, made
+        self.copies[id(original)] = Copy(original, made)
         return made
 
     def _array(self, array: np.ndarray) -> np.ndarray:

@@ -94,7 +94,9 @@ class Encoder:
             return ["generator", stream_of(value)]
         if cls in forms.SETS:
             table = (
-                self._tables[id(value)][1] if id(value) in self._tables else forms.table_of(value)
+                self._tables[id(value)].table
+                if id(value) in self._tables
+                else forms.table_of(value)
             )
             return [
                 cls.__name__,
@@ -214,7 +216,7 @@ class Decoder:
                     _CONTAINERS[kind], states, [self.decode(k) for k in keys], finger
                 )
                 self._made[position] = made = forms.set_of(table)
-                self.tables[id(made)] = made, table
+                self.tables[id(made)] = forms.TabledSet(made, table)
             case ["list" | "deque" as kind, items, limit]:
                 self._made[position] = made = [] if kind == "list" else deque(maxlen=limit)
                 made.extend([self.decode(item) for item in items])

@@ -13,7 +13,7 @@ from vecconn.compiler.schema.forms import SetTables
 from vecconn.compiler.schema.reader import OWN_GENERATOR
 from vecconn.compiler.schema.writer import is_same
 from vecconn.compiler.world import MISSING
-from vecconn.core.objects import Copier, own_attributes
+from vecconn.core.objects import Copier, Copy, own_attributes
 from vecconn.environment.base import Environment
 
 _ENGINES = ("_np_random", "_np_random_seed", "_agents", "_structural", "_arguments")
@@ -115,7 +115,7 @@ class Visit:
         values |= {"_np_random": self.env.np_random, "_np_random_seed": self.env.np_random_seed}
         made = object.__new__(type(prototype))
         copier = Copier(self.lives.owners.is_shared)
-        copier.copies[id(self.env)] = self.env, made
+        copier.copies[id(self.env)] = Copy(self.env, made)
         vars(made).update({n: copier.copy(v) for n, v in values.items() if v is not MISSING})
         return made
 

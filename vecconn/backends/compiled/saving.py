@@ -11,7 +11,7 @@ import numpy as np
 
 from vecconn.backends.compiled import encoding
 from vecconn.backends.compiled.resets import Change, Resets
-from vecconn.backends.compiled.state import BatchState, Contents
+from vecconn.backends.compiled.state import BatchState, Contents, PlainValues
 from vecconn.backends.compiled.storage import Values
 from vecconn.backends.compiled.streams import Streams
 from vecconn.backends.snapshot import Snapshot
@@ -90,7 +90,7 @@ def _encoded(batch: Batch, contents: Contents) -> dict[str, np.ndarray]:
 def snapshot(batch: Batch, mode: int, time_limit: int, reporting: np.ndarray | None) -> Snapshot:
     contents, schedules = batch.state.contents(), batch.streams.remaining()
     arrays = _engine_arrays(batch) | _encoded(batch, contents)
-    arrays |= {f"self.{name}": column for name, (column, _) in contents.columns.items()}
+    arrays |= {f"self.{name}": column.array for name, column in contents.columns.items()}
     arrays |= {f"shared.{name}": array for name, array in _shared_arrays(batch.state).items()}
     for name, (mask, values) in batch.resets.pending.items():
         arrays |= {f"pending.{name}.mask": mask, f"pending.{name}": values}
@@ -100,7 +100,7 @@ def snapshot(batch: Batch, mode: int, time_limit: int, reporting: np.ndarray | N
         "time_limit": time_limit,
         "schedules": list(schedules.items()),
         "large_seeds": list(batch.streams.large_seeds.items()),
-        "python_numbers": [name for name, (_, is_python) in contents.columns.items() if is_python],
+        "python_numbers": [name for name, column in contents.columns.items() if column.is_python],
     }
     return Snapshot(header, {name: array.copy() for name, array in arrays.items()})
 
@@ -153,7 +153,10 @@ def _known_objects(state: BatchState) -> list[object]:
 def _decoded(saved: Snapshot, state: BatchState) -> tuple[Contents, dict[int, dict[str, Any]]]:
     is_python = {*saved.header.get("python_numbers", ())}
     is_python |= {name for name, declared in state.plan.typed.items() if declared.shape is None}
-    columns = {name: (array, name in is_python) for name, array in _section(saved, "self.").items()}
+    columns = {
+        name: PlainValues(array, name in is_python)
+        for name, array in _section(saved, "self.").items()
+    }
     if "objects" not in saved.arrays:
         return Contents(columns, {}, {}), {}
     stored = json.loads(saved.arrays["objects"].tobytes())

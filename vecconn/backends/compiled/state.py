@@ -22,23 +22,33 @@ from vecconn.compiler.schema.forms import SetTables
 from vecconn.compiler.schema.reader import OWN_GENERATOR
 from vecconn.compiler.schema.writer import MisfitError, is_same
 from vecconn.compiler.world import MISSING
-from vecconn.core.objects import Copier
+from vecconn.core.objects import Copier, Copy
 
 _MOST_SAMPLES = 8
 # NumPy takes 128 bits from the system where it is given no seed.
 _LONGEST_SEED = 96
 
 
+class PlainValues(NamedTuple):
+    """A number or an array for each env. `is_python` if the numbers are not NumPy's."""
+
+    array: np.ndarray
+    is_python: bool
+
+    def of(self, env: int) -> object:
+        return self.array.item(env) if self.is_python else self.array[env].copy()
+
+
 class Contents(NamedTuple):
     """The attributes of all envs, apart from any kernel. What is not here is as it was made.
 
     Attributes:
-        columns: Numbers and arrays, with whether the numbers are Python's and not NumPy's.
+        columns: The attributes that are numbers or arrays.
         objects: By env. They take precedence. In them, the env is the prototype, and its
             `np_random` is `OWN_GENERATOR`.
     """
 
-    columns: dict[str, tuple[np.ndarray, bool]]
+    columns: dict[str, PlainValues]
     objects: dict[int, Values]
     tables: SetTables
 
@@ -55,11 +65,11 @@ def substituted(values: Values, replacements: Mapping[int, object], tables: SetT
     if not any(id(each) in replacements for each in walk(values.values(), set())):
         return values
     copier = Copier()
-    copier.copies |= {key: (None, replacement) for key, replacement in replacements.items()}
+    copier.copies |= {key: Copy(None, replacement) for key, replacement in replacements.items()}
     found = {name: copier.copy(value) for name, value in values.items()}
     for key in tables.keys() & copier.copies.keys():
-        copied = copier.copies[key][1]
-        tables[id(copied)] = copied, tables[key][1]
+        copied = copier.copies[key].made
+        tables[id(copied)] = tables[key]._replace(items=copied)
     return found
 
 
@@ -93,7 +103,7 @@ class BatchState:
         self.variation = Variation()
         self.extras: dict[int, Values] = {}
         self.on_change: Callable[[Runner], None] = lambda _: None
-        self.adopt(Contents({}, {}, {}), kernel)
+        self._load(Contents({}, {}, {}), kernel, is_first=True)
 
     def first_values(self, names: Iterable[str]) -> Values:
         """As the prototype has them."""
@@ -104,26 +114,28 @@ class BatchState:
 
     def adopt(self, contents: Contents, kernel: Kernel | None = None) -> None:
         """Replace all attributes, with another kernel if need be. An error changes nothing."""
+        old = self.runner
+        self._load(contents, kernel, is_first=False)
+        self.on_change(old)
+        old.close()
+
+    def _load(self, contents: Contents, kernel: Kernel | None, is_first: bool) -> None:
         variation, candidates = self.variation, [] if kernel is None else [kernel]
         while True:
             try:
-                storage, extras = self._first_that_fits(candidates, variation, contents)
+                storage, extras = self._first_that_fits(candidates, variation, contents, is_first)
                 break
             except _NoRoomError as error:
                 variation, candidates = _extended(variation, error.needed), []
-        old = getattr(self, "runner", None)
         self.storage, self.extras, self.variation = storage, extras, variation
         self.runner = Runner(storage, self._columns, self._threads)
         for name in self.plan.shared:
             self.share(name, getattr(self.env, name))
         for name in storage.plain:
             self.note_written(name, is_whole=True)
-        if old is not None:
-            self.on_change(old)
-            old.close()
 
     def _first_that_fits(
-        self, given: list[Kernel], variation: Variation, contents: Contents
+        self, given: list[Kernel], variation: Variation, contents: Contents, is_first: bool
     ) -> tuple[Storage, dict[int, Values]]:
         for kernel in given or loading.cached_kernels(self.plan, variation):
             try:
@@ -133,7 +145,7 @@ class BatchState:
                 # A kernel from the cache may have been compiled for other values of the same names.
                 if given or needed.aliased or needed.samples.keys() - kernel.attributes.keys():
                     raise
-        kernel, keep = loading.new_kernel(self.plan, variation, not hasattr(self, "runner"))
+        kernel, keep = loading.new_kernel(self.plan, variation, is_first)
         filled = self._filled(kernel, contents)
         self._try_out(kernel)
         keep()
@@ -145,16 +157,14 @@ class BatchState:
         _refuse_unseeded_generators(self.env, first)
         self._put(storage, None, first, {})
         moved = {}
-        for name, (column, is_python) in contents.columns.items():
-            if name in storage.plain and storage.fits(name, _entry(column, 0, is_python)):
-                storage.plain[name][...] = column
+        for name, column in contents.columns.items():
+            if name in storage.plain and storage.fits(name, column.of(0)):
+                storage.plain[name][...] = column.array
             else:
-                moved[name] = column, is_python
+                moved[name] = column
         extras = {}
         for env in range(self.size) if moved else contents.objects:
-            values = {
-                name: _entry(column, env, is_python) for name, (column, is_python) in moved.items()
-            }
+            values = {name: column.of(env) for name, column in moved.items()}
             values |= contents.objects.get(env, {})
             structured = {name: first[name] for name in storage.structured}
             if kept := self._put(storage, env, structured | values, contents.tables):
@@ -188,7 +198,7 @@ class BatchState:
             storage.put(image, env)
         for name in storage.plain.keys() & values.keys():
             # Pages of zeros cost nothing until they are written.
-            if env is not None or np.asarray(values[name]).tobytes().strip(b"\0"):
+            if env is not None or any(np.asarray(values[name]).tobytes()):
                 storage.plain[name][... if env is None else env] = values[name]
         return extras
 
@@ -208,7 +218,8 @@ class BatchState:
     def contents(self) -> Contents:
         storage = self.storage
         columns = {
-            name: (column, storage.is_python(name)) for name, column in storage.plain.items()
+            name: PlainValues(column, storage.is_python(name))
+            for name, column in storage.plain.items()
         }
         contents = Contents(columns, {env: dict(values) for env, values in self.extras.items()}, {})
         for env in range(self.size if storage.structured else 0):
@@ -260,10 +271,6 @@ def _refuse_unseeded_generators(env: object, first: Values) -> None:
             if isinstance(entropy, int) and entropy.bit_length() > _LONGEST_SEED:
                 cause = f"`self.{name}` holds a generator with no seed, made once for the batch."
                 raise CompileError.of([Refusal(cause, "Draw from `self.np_random`.")])
-
-
-def _entry(column: np.ndarray, env: int, is_python: bool) -> object:
-    return column.item(env) if is_python else column[env].copy()
 
 
 def _extended(variation: Variation, needed: Variation) -> Variation:

@@ -206,7 +206,8 @@ class Control(Frame):
                 break
             self._arrivals = {offset: list(each) for offset, each in arrivals.items()}
             self.returns = list(returns)
-        for self.block, values in [(before, entering), *back]:
+        for block, values in [(before, entering), *back]:
+            self.block = block
             atoms = [a for name, of in carried.items() for a in self.convert(values[name], of)]
             self.block.exit = ir.Jump(header, tuple(atoms))
 

@@ -353,10 +353,8 @@ class Interpreter(Control):
             ir.TRUE if tested.type is UNKNOWN else tested.atoms[0],
             self.body.code in registry.GUARDS,
         )
-        for self.block, edge, taken in zip(  # noqa: B020
-            blocks, self.operation.edges, (True, False), strict=True
-        ):
-            self.variables = before
+        for block, edge, taken in zip(blocks, self.operation.edges, (True, False), strict=True):
+            self.block, self.variables = block, before
             if found is not None:
                 narrowed = self.narrow(found.tested, found.if_true if taken else found.if_false)
                 self.variables = {

@@ -397,9 +397,8 @@ def _atomic(frame: Frame, operation: Value, *operands: Value) -> Value:
 @intrinsic(primitives.pick)
 def _pick(frame: Frame, items: Value, index: Value) -> Value:
     def choose(each: Value) -> Value:
-        if (
-            tuple_items(each.type) is None
-        ):  # The keys of a container that has just been generalised.
+        # The keys of a container that has just been generalised are None.
+        if tuple_items(each.type) is None:
             raise UnreachableError
         if not is_known(index.type):
             return frame.pick(each.items(), _index(frame, index))

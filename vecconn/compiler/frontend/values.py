@@ -200,7 +200,8 @@ class Builder:
                 continue
             joined = self.inference.join_all(option.type for option in options)
             converted = []
-            for (self.block, _), option in zip(arrivals, options, strict=True):
+            for (block, _), option in zip(arrivals, options, strict=True):
+                self.block = block
                 converted.append(self.convert(option, joined))
             atoms = []
             for column in zip(*converted, strict=True):

@@ -200,8 +200,15 @@ class SetTable:
         self.cls, self.states, self.keys, self.finger = cls, states, keys, finger
 
 
-# By the `id` of a set that came from compiled code, the set and the table that it had there.
-SetTables = dict[int, tuple[object, SetTable]]
+class TabledSet(NamedTuple):
+    """A set that came from compiled code, and the table that it had there."""
+
+    items: object
+    table: SetTable
+
+
+# By the `id` of each set.
+SetTables = dict[int, TabledSet]
 
 
 class _SetObject(ctypes.Structure):

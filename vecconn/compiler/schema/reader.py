@@ -160,7 +160,7 @@ class Reader:
         else:
             table = forms.stored_table(cls, parts)
             self.made[address] = made = forms.set_of(table)
-            self.tables[id(made)] = made, table
+            self.tables[id(made)] = forms.TabledSet(made, table)
         return self.made[address]
 
     def view(

@@ -123,7 +123,7 @@ class Writer:
 
     def _known(self, value: object, layout: object, may_be_constant: bool) -> int | None:
         """The address of an object that has one."""
-        placed = self.placed.get(id(value), (None, None))[1]
+        _, placed = self.placed.get(id(value), (None, None))
         if placed is None and self._constants is not None and id(value) in self._constants:
             placed = self._constants[id(value)]
             if not may_be_constant:
@@ -173,9 +173,10 @@ class Writer:
 
     def _parts(self, value: object, record: nodes.Record) -> forms.Parts:
         if record.keys is None:
-            table = self._tables.get(id(value), (None, None))[1]
-            unchanged = table is not None and value == set(table.keys)
-            return forms.set_parts(table) if table and unchanged else forms.record_parts(value)
+            known = self._tables.get(id(value))
+            if known is not None and value == set(known.table.keys):
+                return forms.set_parts(known.table)
+            return forms.record_parts(value)
         assert isinstance(value, list | dict)
         keys = value if isinstance(value, dict) else range(len(value))
         if repr(tuple(keys)) != repr(record.keys):

@@ -62,12 +62,12 @@ def _unpacked(steps: list[int], shape: Shape) -> Shape:
 def following(shape: Shape, *models: Model) -> Shape:
     """The steps of a new array. A model's axes are its last, as in broadcasting."""
     aligned: tuple[Item, ...] = ()
-    is_plain = True
+    in_c_order = True
     for sizes, steps in models:
         extra = len(shape) - len(sizes)
         aligned = joined(aligned, ((joined((1,) * extra, sizes), joined((0,) * extra, steps)),))
-        is_plain &= _is_in_c_order(steps)
-    if is_plain:
+        in_c_order &= _is_in_c_order(steps)
+    if in_c_order:
         return contiguous(shape)
     if known(shape) and known(aligned):
         return fold(_known_steps, shape, aligned)
@@ -89,8 +89,8 @@ def of_parts(shape: Shape, parts: Value) -> Shape:
         return contiguous(shape)
     if isinstance(parts, tuple):
         return of_operands(shape, parts)
-    is_plain = _is_in_c_order(parts[0].steps)
-    if known(is_plain) and is_plain:  # Then so is every part, since they share a type.
+    in_c_order = _is_in_c_order(parts[0].steps)
+    if known(in_c_order) and in_c_order:  # Then so is every part, since they share a type.
         return contiguous(shape)
     return _unpacked(_sorted_steps(shape, [(part.shape, part.steps) for part in parts]), shape)
 
