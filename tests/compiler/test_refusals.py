@@ -114,3 +114,17 @@ def test_a_generator_that_is_made_once_needs_a_seed():
     envs = vecconn.make_vec(Draws, 2, seed=5)
     envs.reset()
     assert envs.step([0, 0])[1].tolist() == [np.random.default_rng(5).random()] * 2
+
+
+def test_an_error_that_passes_through_finally_keeps_its_line():
+    source = (
+        "def step(self, action, out):\n"
+        "    try:\n"
+        "        assert self.n > 99, 'too few'\n"
+        "    finally:\n"
+        "        self.n = 0\n"
+    )
+    envs = vecconn.make_vec(type("Case", (Bench,), {"step": define(source)["step"]}))
+    envs.reset(seed=0)
+    with pytest.raises(AssertionError, match="line 3"):
+        envs.step(envs.action_space.sample())

@@ -64,6 +64,11 @@ def literal(primitive: Primitive, number: float) -> Literal:
     return Literal(primitive, (int(number) + half) % (2 * half) - half)
 
 
+def placed(status: Literal, place_bits: int) -> Literal:
+    """A status keeps the first place that it is given, also when it is raised again."""
+    return status if status.bits >> ERROR_BITS else Literal(STATUS, status.bits | place_bits)
+
+
 class Shape(NamedTuple):
     """The words of one record, or of one item of a buffer. The pointers come first."""
 

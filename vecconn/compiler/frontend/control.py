@@ -97,7 +97,7 @@ class Control(Frame):
     def _placed_status(self, status: ir.Atom, bits: int) -> ir.Atom:
         """The innermost line of the user's is the one to show."""
         if isinstance(status, ir.Literal):
-            return ir.Literal(ir.STATUS, status.bits | bits)
+            return ir.placed(status, bits)
         return self.compute("place", ir.STATUS, status, ir.Literal(ir.STATUS, bits))
 
     def _run_steps(self, steps: list[int | Loop]) -> None:

@@ -182,11 +182,7 @@ def _folded(operation: ir.Operation, arguments: Atoms) -> ir.Atom | None:
     if operation.name == "icmp eq":
         return ir.TRUE if first.bits == second.bits else ir.FALSE
     if operation.name == "place":
-        return (
-            first
-            if first.bits >> ir.ERROR_BITS
-            else ir.Literal(ir.STATUS, first.bits | second.bits)
-        )
+        return ir.placed(first, second.bits)
     return None
 
 
