@@ -1,0 +1,116 @@
+"""The results that are no columns of numbers: infos, and observations such as text."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vecconn.backends.compiled.unchanged import tapes
+from vecconn.compiler.kernel import Kernel
+from vecconn.compiler.launcher.plan import RESET, STEP, tape_name
+from vecconn.core.infos import Info, batch_sparse_infos
+
+_MOMENTS = STEP, RESET
+
+
+class _Kept(NamedTuple):
+    lengths: list[np.ndarray]
+    given: dict[str, dict[int, Info]]
+
+
+class Infos:
+    """The infos of each env's last step and of its last reset.
+
+    Attributes:
+        given: By moment and env, those that did not come from this kernel.
+    """
+
+    def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
+        self._tapes = {m: tapes.Tapes(columns[tape_name(m, "info")], True) for m in _MOMENTS}
+        self._size = len(self._tapes[STEP].lengths)
+        self.given: dict[str, dict[int, Info]] = {moment: {} for moment in _MOMENTS}
+        self._written: list[np.ndarray] = []
+
+    def start(self, kernel: Kernel) -> None:
+        self.given = {moment: self.by_row(moment, None) for moment in _MOMENTS}
+        self._written = []
+        for moment, each in self._tapes.items():
+            each.start(kernel.tokens)
+            self._written += [each.lengths] if tape_name(moment, "info") in kernel.slots else []
+
+    def may_be_any(self) -> bool:
+        return bool(self._written or self.given[STEP] or self.given[RESET])
+
+    def set_aside(self) -> _Kept:
+        """Empty all, as the kernel needs them."""
+        kept = _Kept([lengths.copy() for lengths in self._written], self.given)
+        for lengths in self._written:
+            lengths.fill(0)
+        self.given = {STEP: {}, RESET: {}}
+        return kept
+
+    def put_back(self, kept: _Kept) -> None:
+        for lengths, before in zip(self._written, kept.lengths, strict=True):
+            lengths[...] = before
+        self.given = kept.given
+
+    def clear(self, env_ids: Sequence[int]) -> None:
+        for lengths in self._written:
+            lengths[env_ids] = 0
+        for given in self.given.values():
+            for env in env_ids:
+                given.pop(env, None)
+
+    def _groups(self, moment: str, shown: np.ndarray | None) -> list[tapes.Group]:
+        lengths = self._tapes[moment].lengths
+        return self._tapes[moment].groups(
+            (lengths if shown is None else lengths * shown).nonzero()[0]
+        )
+
+    def by_row(self, moment: str, shown: np.ndarray | None) -> dict[int, Info]:
+        """`shown` is a mask of the envs that count, or None for all."""
+        given = {r: info for r, info in self.given[moment].items() if shown is None or shown[r]}
+        return tapes.values_of(self._groups(moment, shown)) | given  # type: ignore[return-value]
+
+    def batched(self, shown: Mapping[str, np.ndarray | None]) -> Info:
+        """No env may have an info that is shown at both moments."""
+        if any(self.given[moment] for moment in shown):
+            rows = [self.by_row(moment, mask) for moment, mask in shown.items()]
+            return batch_sparse_infos({r: i for each in rows for r, i in each.items()}, self._size)
+        groups = [each for moment, mask in shown.items() for each in self._groups(moment, mask)]
+        return tapes.batched(groups, self._size)
+
+    def close(self) -> None:
+        for each in self._tapes.values():
+            each.close()
+
+
+class Objects:
+    """One leaf of the observation that holds objects. A tape is read only if it has changed."""
+
+    def __init__(self, name: str, columns: Mapping[str, np.ndarray]) -> None:
+        self.tapes = {m: tapes.Tapes(columns[tape_name(m, name)], False) for m in _MOMENTS}
+        self._values = {m: np.empty(len(self.tapes[m].lengths), object) for m in _MOMENTS}
+
+    def latest(self, moment: str) -> np.ndarray:
+        """For each env, what its last step or its last reset gave."""
+        source, values = self.tapes[moment], self._values[moment]
+        if len(rows := source.changed.nonzero()[0]):
+            source.changed[rows] = 0
+            for row, value in tapes.values_of(source.groups(rows)).items():
+                values[row] = value
+        return values
+
+    def give(self, moment: str, env: int, value: object) -> None:
+        """Take a value that is not from the kernel."""
+        self.latest(moment)[env] = value
+        self.tapes[moment].forget(env)
+
+    def start(self, kernel: Kernel) -> None:
+        for moment, each in self.tapes.items():
+            self.latest(moment)
+            each.start(kernel.tokens)
+
+    def close(self) -> None:
+        for each in self.tapes.values():
+            each.close()
