@@ -1,0 +1,53 @@
+"""What reaches outside the env, at Python's speed: warnings, logging and clocks."""
+
+import logging
+import time
+import warnings
+from collections.abc import Callable
+
+from vecconn.compiler.library.primitives import in_python
+from vecconn.compiler.library.random.streams import entropy
+from vecconn.compiler.library.registry import Item, Value, implements, models
+
+_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+
+
+def _warn(message: str, category: type[Warning]) -> None:
+    warnings.warn(message, category, stacklevel=1)
+
+
+@implements(warnings.warn)
+def warn(message: Item, category: Item = None, stacklevel: Item = 1) -> None:
+    in_python(_warn, None, message, category)
+
+
+def _log(logger: object, level: str, arguments: tuple[object, ...]) -> None:
+    getattr(logger or logging, level)(*arguments)
+
+
+@models(logging.Logger, logging.RootLogger)
+class Logger:
+    def isEnabledFor(self: Value, level: int) -> bool:  # noqa: N802
+        return in_python(logging.Logger.isEnabledFor, False, self, level)
+
+
+def _add_level(level: str) -> None:
+    def method(self: Value, *arguments: Item) -> None:
+        in_python(_log, None, self, level, arguments)
+
+    setattr(Logger, level, method)
+    implements(getattr(logging, level))(lambda *arguments: method(None, *arguments))
+
+
+def _add_clock(clock: Callable[[], float]) -> None:
+    def routine() -> float:
+        entropy()  # This tells a trial that the step cannot be repeated.
+        return in_python(clock, 0.0)
+
+    implements(clock)(routine)
+
+
+for _level in _LEVELS:
+    _add_level(_level)
+for _clock in (time.time, time.perf_counter, time.monotonic):
+    _add_clock(_clock)
