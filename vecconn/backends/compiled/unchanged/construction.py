@@ -1,0 +1,123 @@
+"""From factories to a prototype, a plan, and the envs that differ from the prototype."""
+
+import contextlib
+import io
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
+
+import gymnasium
+
+from vecconn.backends.compiled.storage import Values
+from vecconn.backends.compiled.unchanged import global_streams
+from vecconn.backends.compiled.unchanged.instances import Copy
+from vecconn.backends.compiled.unchanged.prototype import (
+    Instance,
+    Prototype,
+    UncopiableError,
+    holding,
+    layers_of,
+)
+from vecconn.compiler.components import Holder
+from vecconn.compiler.errors import RUN_AS_PYTHON, CompileError, Refusal
+from vecconn.compiler.launcher.plan import GymnasiumPlan
+from vecconn.core.definition import SINGLE_AGENT, InteractionDefinition
+
+Factory = Callable[[], object]
+Samples = dict[str, list[object]]
+# The first kernel allows for how this many envs differ, and for what this many resets leave.
+_SAMPLED_ENVS, _SAMPLED_RESETS = 8, 8
+
+
+def _made(factories: Iterable[Factory], first_id: int) -> Iterator[Holder]:
+    for env_id, factory in enumerate(factories, first_id):
+        try:
+            env = factory()
+        except Exception as error:
+            error.add_note(f"Raised while building env {env_id}.")
+            raise
+        if not isinstance(env, gymnasium.Env):
+            raise CompileError(
+                f"A {type(env).__name__} cannot be compiled: only a gymnasium.Env or a "
+                "@vecconn.compiled class can. Use vectorization_mode='sync'."
+            )
+        yield holding(env)
+
+
+def _samples_of(differences: Iterable[Values]) -> Samples:
+    found: Samples = {}
+    for values in differences:
+        for name, value in values.items():
+            found.setdefault(name, []).append(value)
+    return found
+
+
+class Construction:
+    """Calls each factory once, and keeps no more envs at a time than it must.
+
+    Attributes:
+        first_samples: What the first few envs hold where they differ from the prototype.
+    """
+
+    def __init__(self, factories: Sequence[Factory], first_id: int = 0) -> None:
+        self._first_id, self._later = first_id, _made(factories, first_id)
+        self.holder, *self._early = itertools.islice(self._later, _SAMPLED_ENVS)
+        for env, holder in enumerate(self._early, 1):
+            self._refuse_reuse(env, holder)
+        self.prototype = prototype = Prototype(self.holder, next(iter(self._early), None))
+        self.first_samples = _samples_of(
+            prototype.values_of(prototype.counterparts(each), (), {}) for each in self._early
+        )
+        outer = self.holder.env
+        # Callers seed the batch's spaces and draw from them, and the prototype must not change.
+        spaces = deepcopy((outer.observation_space, outer.action_space))
+        agents = {SINGLE_AGENT: InteractionDefinition(*spaces)}
+        title = type(layers_of(outer)[-1]).__name__
+        self.plan = GymnasiumPlan(title, prototype.components, agents, self._sample_resets)
+
+    def _refuse_reuse(self, env: int, holder: Holder) -> None:
+        if holder.env.unwrapped is self.holder.env.unwrapped:
+            raise ValueError(
+                f"Envs {self._first_id} and {self._first_id + env} are the same object. Give "
+                "factories that each build a new env, such as `lambda: gymnasium.make(...)`."
+            )
+
+    def unlike(self) -> Iterator[tuple[int, Instance]]:
+        """Builds the other envs, and gives those that may differ from the prototype."""
+        early, self._early = self._early, []
+        for env, holder in enumerate(itertools.chain(early, self._later), 1):
+            self._refuse_reuse(env, holder)
+            if not self.prototype.is_like(holder):
+                yield env, self.prototype.counterparts(holder)
+
+    def check_spaces(self, env: int, instance: Instance, changed: Values) -> None:
+        """Comparing spaces is slow, so it is done only where an attribute hints at it."""
+        hints = (n for n in changed if n.endswith("env") or ("_space" in n and "random" not in n))
+        holder = instance[""]
+        assert isinstance(holder, Holder)
+        for name in ("observation_space", "action_space") if any(hints) else ():
+            ours, theirs = getattr(self.holder.env, name), getattr(holder.env, name)
+            if ours != theirs:
+                raise ValueError(
+                    f"The {name} of env {self._first_id + env} is {theirs}, but that of the first "
+                    f"env is {ours}. The envs of a batch need the same spaces."
+                )
+
+    def _sample_resets(self, why: CompileError) -> Samples:
+        differences = []
+        quiet = contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore")
+        with global_streams.kept_for_caller(), quiet[0], quiet[1]:
+            for seed in range(_SAMPLED_RESETS):
+                try:
+                    copy = Copy(self.prototype, is_thorough=True)
+                except UncopiableError as error:
+                    cause = (
+                        f"`reset` cannot run in Python beside compiled code either, since the env "
+                        f"holds a {type(error.args[0]).__name__}, which cannot be copied."
+                    )
+                    raise CompileError.of([*why.refusals, Refusal(cause, RUN_AS_PYTHON)]) from None
+                for given in (seed, None):
+                    global_streams.reset(copy.holder, given, None, seed)
+                differences.append(self.prototype.values_of(copy.components, (), {}))
+        return _samples_of(differences)

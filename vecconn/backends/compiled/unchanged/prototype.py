@@ -1,0 +1,157 @@
+"""The first env of a batch, which never runs, and how any other differs from it."""
+
+import copy
+import enum
+import types
+from collections.abc import Collection
+from functools import cached_property
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import PassiveEnvChecker
+
+from vecconn.backends.compiled.state import substituted
+from vecconn.backends.compiled.storage import Values
+from vecconn.backends.compiled.unchanged.fingerprints import Fingerprint, memo_of
+from vecconn.compiler.components import Components, Holder, attributes_of, find_components
+from vecconn.compiler.ownership import Owners, is_data
+from vecconn.compiler.schema.forms import SetTables
+from vecconn.compiler.schema.writer import is_same
+from vecconn.compiler.world import MISSING
+from vecconn.core.objects import ATOMS, Copier, contents, is_global_stream, own_attributes, walk
+
+# By path, the components of one env. The `Holder` is at "".
+Instance = dict[str, object]
+_DEFINITIONS = (type, types.ModuleType, types.BuiltinFunctionType, enum.Enum, np.dtype)
+
+
+def layers_of(env: object) -> list[gymnasium.Env[object, object]]:
+    """An env's wrappers from the outside in, and then the env itself."""
+    assert isinstance(env, gymnasium.Env)
+    return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def holding(env: gymnasium.Env[object, object]) -> Holder:
+    """The engine checks observations itself, so Gymnasium's checker is taken out."""
+    holder = Holder(env)
+    outer: Holder | gymnasium.Env[object, object] = holder
+    for layer in layers_of(env):
+        if type(layer) is not PassiveEnvChecker:
+            vars(outer)["env"] = outer = layer
+    _forget_long_seed(outer)
+    return holder
+
+
+def _forget_long_seed(env: object) -> None:
+    """The system gives 128 bits, which no kernel holds. -1 is Gymnasium's word for unknown."""
+    if (vars(env).get("_np_random_seed") or 0) >= 2**63:
+        vars(env)["_np_random_seed"] = -1
+
+
+class UncopiableError(Exception):
+    """Its argument is an object that cannot be copied."""
+
+
+class _ThoroughCopier(Copier):
+    def resource(self, value: object) -> object:
+        if isinstance(value, _DEFINITIONS) or is_global_stream(value):
+            return value
+        try:
+            return self._note(value, copy.deepcopy(value))
+        except Exception as error:
+            raise UncopiableError(value) from error
+
+
+class Prototype:
+    """`second` is another env of the batch, which shows what the factory gives to all."""
+
+    def __init__(self, holder: Holder, second: Holder | None) -> None:
+        others = {id(each) for each in walk([second], set())} if second else set()
+        common = [each for each in walk([holder], set()) if id(each) in others]
+        # Finding what classes share takes their components, which must in turn not be shared.
+        shared = Owners(Components(find_components(holder, others), common), ()).shared
+        self.components = Components(find_components(holder, others | shared.keys()), common)
+        self._owners, self._common = Owners(self.components, ()), set(map(id, common))
+        self._shared = self._shared_in_reach()
+        self._shared_memo = memo_of(self._shared)
+        self._whole = Fingerprint(holder, self._shared_memo).data
+        self._fingerprints: dict[str, Fingerprint] = {}
+
+    def _shared_in_reach(self) -> list[object]:
+        """The shared objects that the env's own ones refer to."""
+        root = self.components.root
+        shared = {id(each) for each in walk([root], set()) if self.is_shared(each)}
+        parts = (part for each in walk([root], set(shared)) for part in contents(each))
+        return list({id(part): part for part in parts if id(part) in shared}.values())
+
+    def is_shared(self, value: object) -> bool:
+        is_known = id(value) in self._common or self._owners.is_shared(value)
+        return is_known and not isinstance(value, tuple)
+
+    def copy(self, is_thorough: bool = False) -> tuple[Instance, Copier]:
+        """Only a thorough copy has its own of such things as iterators. It may be impossible."""
+        copier = (_ThoroughCopier if is_thorough else Copier)(self.is_shared)
+        copier.copy_instance(self.components.root)
+        return {path: copier.copy(each) for path, each in self.components.objects.items()}, copier
+
+    def is_like(self, holder: Holder) -> bool:
+        return Fingerprint(holder, self._shared_memo).data == self._whole
+
+    def counterparts(self, holder: Holder) -> Instance:
+        """Of a new env. A component that it lacks is left out."""
+        found: Instance = {"": holder}
+        for path, component in list(self.components.objects.items())[1:]:
+            owner, _, name = path.rpartition(".")
+            value = own_attributes(found.get(owner)).get(name)
+            is_new = not any(value is each for each in found.values())
+            if type(value) is type(component) and is_new:
+                found[path] = value
+        return found
+
+    @cached_property
+    def _memo(self) -> dict[int, tuple[int, object]]:
+        return memo_of([*self.components.objects.values(), *self._shared])
+
+    def _fingerprint(self, name: str) -> Fingerprint:
+        if name not in self._fingerprints:
+            self._fingerprints[name] = Fingerprint(self.components.attributes[name], self._memo)
+        return self._fingerprints[name]
+
+    def values_of(self, instance: Instance, wanted: Collection[str], tables: SetTables) -> Values:
+        """The attributes that differ from the prototype's, and those that are wanted anyhow.
+
+        In them, the prototype's components and constants stand for the instance's.
+        """
+        for each in instance.values():
+            if isinstance(each, gymnasium.Env):
+                _forget_long_seed(each)
+        ours, theirs = self.components, attributes_of(instance)
+        stand_ins = {id(each): ours.objects[path] for path, each in instance.items()}
+        memo = memo_of(
+            [*(instance.get(p, each) for p, each in ours.objects.items()), *self._shared]
+        )
+        lost = (n for n in ours.attributes.keys() - theirs if n.rpartition(".")[0] in instance)
+        values: Values = dict.fromkeys(lost, MISSING)
+        alike: dict[str, Fingerprint] = {}
+        for name, value in theirs.items():
+            first = ours.attributes.get(name, MISSING)
+            if name in wanted:
+                values[name] = value
+            elif first is stand_ins.get(id(value), value) or is_same(first, value):
+                continue
+            elif type(value) in ATOMS or type(value) is not type(first):
+                values[name] = value
+            elif (made := Fingerprint(value, memo)).data == self._fingerprint(name).data:
+                alike[name] = made
+            else:
+                values[name] = value
+        values |= {name: MISSING for name in wanted if name not in theirs}
+        held = {
+            id(each) for each in walk(values.values(), set(memo)) if is_data(each) or callable(each)
+        }
+        for name, fingerprint in alike.items() if held else ():
+            numbered = fingerprint.numbered()
+            if inside := held & numbered.keys():
+                originals = dict(self._fingerprint(name).numbered().values())
+                stand_ins |= {key: originals[numbered[key][0]] for key in inside}
+        return substituted(values, stand_ins, tables)
