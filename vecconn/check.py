@@ -77,7 +77,7 @@ def check_env(cls: Any, steps: int = 300, seed: int = 0, **options: Any) -> Chec
             ).backend
             assert isinstance(compiled, CompiledBackend)
             obstacle = compiled.runner.obstacle
-            if mismatch := compiled.trial().play(steps, seed):
+            if mismatch := compiled.own_trial().play(steps, seed):
                 raise CheckError(mismatch.text)
     return CheckReport(kind.__name__, steps * _ENVS, episodes, not obstacle, obstacle)
 

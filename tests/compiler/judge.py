@@ -16,7 +16,7 @@ import vecconn
 from vecconn.backends.compiled.backend import CompiledBackend
 from vecconn.backends.compiled.comparison import difference
 from vecconn.compiler.build import build_kernel
-from vecconn.compiler.launcher.plan import Plan, Variation
+from vecconn.compiler.launcher.plan import NativePlan, Variation
 from vecconn.compiler.ownership import contents, walk
 from vecconn.compiler.schema.reader import OWN_GENERATOR
 
@@ -132,7 +132,7 @@ class Compiled:
             vars(env).update({f"state{i}": specimens.State(), f"result{i}": None})
         # Without this, state that is only read would be a constant, and be folded.
         states = {f"state{i}": [] for i in range(len(sources))}
-        kernel, _ = build_kernel(Plan(env), Variation(states), level)
+        kernel, _ = build_kernel(NativePlan(env), Variation(states), level)
         self.backend = CompiledBackend(env, 1, kernel=kernel)
 
     def start(self, which):

@@ -272,7 +272,7 @@ def test_a_wrong_kernel_fails_its_trial_and_is_not_kept(monkeypatch):
         patch.setitem(registry.RULES, id(maths.math.floor), maths.ceil)
         with pytest.raises(vecconn.CompileError, match=r"`self.level` of env 0 differs.*at step 1"):
             vecconn.make_vec(Rounds)
-    plan = vecconn.backends.compiled.backend.Plan(Rounds())
+    plan = vecconn.backends.compiled.backend.NativePlan(Rounds())
     assert not list(loading.cached_kernels(plan, loading.Variation()))
 
 

@@ -5,27 +5,29 @@ import gc
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 from vecconn.compiler import ir
-from vecconn.compiler.errors import CompileError, Refusal
+from vecconn.compiler.components import Components
+from vecconn.compiler.errors import Refusal
 from vecconn.compiler.frontend import types
 from vecconn.compiler.frontend.export import Exporter
 from vecconn.compiler.frontend.interpreter import interpret
 from vecconn.compiler.frontend.program import Program
 from vecconn.compiler.frontend.subject import Declarations, Subject, slot_of
-from vecconn.compiler.frontend.values import constant
 from vecconn.compiler.kernel import Attribute, Kernel, PythonCall
-from vecconn.compiler.launcher import actions, entry_points, rows, simd
+from vecconn.compiler.launcher import entry_points, simd
 from vecconn.compiler.launcher.plan import Column, Plan, Variation
 from vecconn.compiler.launcher.tiles import TileLoop
-from vecconn.compiler.library import everything, registry  # noqa: F401
+from vecconn.compiler.library import everything, registry
 from vecconn.compiler.native import arenas, machine
 from vecconn.compiler.native.module import GROW, HEAP, POOL, Module
 from vecconn.compiler.optimise import guards, inlining, placement
 from vecconn.compiler.optimise.placement import ArrayField, Outside
 from vecconn.compiler.schema import forms
+from vecconn.compiler.solving import raise_refusals, solve
 from vecconn.compiler.world import World
 
 # Code of up to this many instructions is inlined whole; more if that may let it vectorise.
@@ -35,22 +37,18 @@ _UNIFORMS = ("mode", "time_limit", "python", GROW.name, POOL.name)
 
 
 def build_runtime() -> machine.MachineCode:
-    program = Program(Subject(object(), Declarations()), interpret)
+    nothing = Components({"": SimpleNamespace()})
+    program = Program(Subject(nothing, World(nothing), Declarations()), interpret)
     for name, function in entry_points.FUNCTIONS.items():
-        program.add_entry(name, function, *[types.INT] * function.__code__.co_argcount)  # type: ignore[arg-type]
+        program.add_entry(name, function, *[types.INT] * function.__code__.co_argcount)
     program.solve()
-    _raise_refusals(program.refusals())
+    raise_refusals(program.refusals())
     inliner, module = inlining.Inliner(each.function for each in program.entries.values()), Module()
     for name, entry in program.entries.items():
         whole = inliner.copy(entry.function, whole=True)
         module.add(whole)
         module.export(name, whole)
     return _compile(module, "runtime")[0]
-
-
-def _raise_refusals(refusals: list[Refusal]) -> None:
-    if refusals:
-        raise CompileError.of(refusals)
 
 
 def _compile(module: Module, name: str, level: int = 3) -> tuple[machine.MachineCode, str]:
@@ -62,62 +60,6 @@ def _compile(module: Module, name: str, level: int = 3) -> tuple[machine.Machine
     if folder:
         Path(folder, f"{name}.optimised.ll").write_text(optimised)
     return code, optimised
-
-
-def _declarations(plan: Plan, variation: Variation) -> Declarations:
-    given: dict[str, types.Type] = {
-        "np_random": types.Struct(registry.MODELS[np.random.Generator], [types.Memory(np.uint64)])
-    }
-    for name, (dtype, ndim) in plan.shared.items():
-        memory = types.Memory(dtype.type, frozenset([types.Origin(f"self.{name}")]))
-        shape = types.Struct(tuple, [types.INT] * ndim)
-        steps = types.Struct(tuple, [*[types.INT] * (ndim - 1), types.Constant(1)][:ndim])
-        given[name] = types.Struct(
-            registry.MODELS[np.ndarray], [memory, types.Constant(0), shape, steps]
-        )
-    samples = dict.fromkeys(plan.untyped, ()) | dict(variation.samples)
-    return Declarations(plan.typed, given, frozenset(plan.structural), samples)
-
-
-def _action_leaves(plan: Plan) -> tuple[object, ...]:
-    found = []
-    for leaf, column in zip(plan.action_leaves, plan.actions, strict=True):
-        bounds = leaf.integer_range()
-        if bounds is None and column.dtype.kind != "f":
-            continue
-        limits: list[tuple[int, ...] | None] = [None, None]
-        for end, bound in enumerate(bounds or ()):
-            items = tuple(np.broadcast_to(bound, leaf.shape).ravel().tolist())
-            limits[end] = items[:1] if len(set(items)) == 1 else items
-        size = column.size // len(plan.agents)
-        found.append((list(plan.columns).index(column.name), column.dtype.type, size, *limits))
-    return tuple(found)
-
-
-def _solve(plan: Plan, variation: Variation) -> Program:
-    changing: set[str] = set()
-    while True:
-        subject = Subject(plan.env, _declarations(plan, variation), changing)
-        for name in sorted({*plan.typed, *variation.aliased, *changing}):
-            subject.field(name, None)
-        program = Program(subject, interpret)
-        given = types.Constant(plan.env), constant(plan.interface).type
-        program.add_entry("step_tile", rows.step_row, *given)  # type: ignore[arg-type]
-        program.add_entry("attend_tile", rows.attend_row, *given)  # type: ignore[arg-type]
-        leaves = constant((len(plan.agents), _action_leaves(plan))).type
-        program.add_entry(
-            "has_invalid_action",
-            actions.has_invalid_action,  # type: ignore[arg-type]
-            types.INT,
-            types.INT,
-            leaves,
-        )
-        program.solve()
-        found = subject.changing - subject.declarations.samples.keys()
-        if not subject.changed_in_place or found <= changing:
-            _raise_refusals(program.refusals())
-            return program
-        changing = found
 
 
 @contextlib.contextmanager
@@ -134,9 +76,10 @@ def _collector_paused() -> Iterator[None]:
 
 def build_kernel(plan: Plan, variation: Variation, level: int = 3) -> tuple[Kernel, World]:
     """Also returns all that was read. `level` is how hard LLVM optimises."""
+    everything.import_for_pandas()
     with _collector_paused():
-        program = _solve(plan, variation)
-        return _Assembly(plan, variation, program).kernel(level), program.world
+        program, python_reset = solve(plan, variation)
+        return _Assembly(plan, variation, program).kernel(level, python_reset), program.world
 
 
 class _Assembly:
@@ -165,9 +108,10 @@ class _Assembly:
         lent = [ir.Slot(c.slot, "ptr") for c in self.plan.columns.values() if c.name != "streams"]
         return Outside(state, sites(self.program.exposed_types()), set(roots), set(lent))
 
-    def kernel(self, level: int) -> Kernel:
+    def kernel(self, level: int, python_reset: str) -> Kernel:
         program = self.program
-        step, attend, check = (each.function for each in program.entries.values())
+        names = "step_tile", "attend_tile", "has_invalid_action"
+        step, attend, check = (program.entries[name].function for name in names)
         inliner = inlining.Inliner([step, attend, check])
         is_flat = len(self.outside.roots) == len(self.arrays) and not self.outside.state
         step = inliner.copy(
@@ -203,6 +147,10 @@ class _Assembly:
             python_calls={number: self._python_call(number) for number in called},
             failures=tuple(program.failures),
             places=tuple(program.places),
+            slots=frozenset(slot.name for slot in module.slots),
+            tokens=tuple(each.value for each in program.tokens),
+            set_by_reset=frozenset(self.subject.set_by_reset & attributes.keys()),
+            python_reset=python_reset,
             obstacle=simd.obstacle(step, module, optimised),
         )
 
@@ -210,7 +158,7 @@ class _Assembly:
         self.arrays, keeps_lent = placement.unshared(entries, self.outside, self.arrays)
         if keeps_lent:
             cause = f"{self.plan.title} keeps an array of `out` in an attribute, past the step."
-            _raise_refusals([Refusal(cause, "Keep a copy of it: `out.observation.copy()`.")])
+            raise_refusals([Refusal(cause, "Keep a copy of it: `out.observation.copy()`.")])
         fields = list(self.arrays.values())
         for entry in entries:
             placement.bind_columns(entry, fields)
@@ -220,9 +168,9 @@ class _Assembly:
     def _attribute(self, name: str, of: types.Type, written: set[ir.Slot]) -> Attribute:
         node = self.exporter.node(of)
         if self.exporter.opaque:
-            cause = f"`self.{name}` holds an inner function, an iterator or a part of `out`."
+            cause = f"`{self.plan.components.label(name)}` holds an inner function, an iterator or a part of `out`."
             way_round = "Keep plain data there, such as a list and a position, or use a method."
-            _raise_refusals([Refusal(cause, way_round)])
+            raise_refusals([Refusal(cause, way_round)])
         if name in self.arrays:
             assert isinstance(of, types.Struct)
             assert isinstance(of.items[0], types.Memory)
@@ -268,7 +216,7 @@ class _Assembly:
 
 
 def _array_field(name: str, of: types.Type) -> ArrayField | None:
-    if types.class_of(of) is not np.ndarray or not isinstance(of, types.Struct):
+    if not isinstance(of, types.Struct) or of.head is not registry.MODELS[np.ndarray]:
         return None
     memory, *layout = of.items
     if not isinstance(memory, types.Memory) or not all(map(types.is_known, layout)):

@@ -1,7 +1,7 @@
 """Errors in the user's terms: file, line, construct and a way round."""
 
 import linecache
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 RUN_AS_PYTHON = "Write it another way, or use vectorization_mode='sync'."
@@ -27,11 +27,12 @@ class Place(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """One thing that does not compile."""
+    """One thing that does not compile. If it `is_shared_write`, it may not run as Python either."""
 
     cause: str
     way_round: str
     place: Place | None = None
+    is_shared_write: bool = False
 
     def __str__(self) -> str:
         if self.place is None:
@@ -67,6 +68,32 @@ def _source_order(refusal: Refusal) -> tuple[str, int, int, str]:
 class RefusedError(Exception):
     """Raised by whatever meets a construct that it has no rule for. The interpreter places it."""
 
-    def __init__(self, cause: str, way_round: str = RUN_AS_PYTHON) -> None:
+    is_native = False
+
+    def __init__(
+        self, cause: str, way_round: str = RUN_AS_PYTHON, is_shared_write: bool = False
+    ) -> None:
         super().__init__(cause)
-        self.refusal = Refusal(cause, way_round)
+        self.refusal = Refusal(cause, way_round, None, is_shared_write)
+
+
+class NativeCodeError(Exception):
+    """Ends a compile at once: with one call of a native library, many more are sure to follow.
+
+    Attributes:
+        places: By package, the innermost line of it that led to the call.
+    """
+
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.cause)
+        self.refusal = refusal
+        self.places: dict[str, Place] = {}
+
+    def passes(self, place: Place | None, module: str | None) -> None:
+        if place is not None:
+            self.places.setdefault(str(module).partition(".")[0], place)
+
+    def refusal_in(self, packages: Collection[str]) -> Refusal:
+        """Placed in one of these packages if it can be, and not in the library's own wrapper."""
+        own = (place for package, place in self.places.items() if package in packages)
+        return self.refusal._replace(place=next(own, next(iter(self.places.values()), None)))

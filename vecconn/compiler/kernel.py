@@ -55,6 +55,10 @@ class Kernel(NamedTuple):
         columns: In the order of their entries in the control words.
         constants: The attributes whose values, or absence, are part of the code.
         pool: The constant objects that the code refers to.
+        slots: The names of those that the code uses.
+        tokens: The constants that tapes refer to.
+        set_by_reset: The attributes that it holds only from an env's first reset on.
+        python_reset: Why `reset` must run in Python, if it must.
         obstacle: What keeps the step loop from being SIMD, if anything.
     """
 
@@ -66,6 +70,10 @@ class Kernel(NamedTuple):
     python_calls: dict[int, PythonCall]
     failures: tuple[Failure, ...]
     places: tuple[Place, ...]
+    slots: frozenset[str]
+    tokens: tuple[object, ...]
+    set_by_reset: frozenset[str]
+    python_reset: str
     obstacle: str
 
     def failure_of(self, status: int) -> tuple[Failure, Place | None]:

@@ -25,6 +25,8 @@ class Runtime(NamedTuple):
     run: Callable[[int, int, int], int]
     start_streams: Callable[[int, int, int], int]
     release: Callable[[int, int, int], int]
+    gather_tapes: Callable[[int, int, int], int]
+    release_tapes: Callable[[int, int, int], int]
     grow: int
 
 
@@ -43,6 +45,8 @@ def runtime() -> Runtime:
         run=code.builtin("run"),
         start_streams=code.builtin("start_streams"),
         release=code.builtin("release"),
+        gather_tapes=code.builtin("gather_tapes"),
+        release_tapes=code.builtin("release_tapes"),
         grow=code.address("grow"),
     )
 
@@ -76,7 +80,7 @@ def _stored(kernel: Kernel, world: World) -> bytes | None:
 
 
 def _restored(data: bytes, plan: Plan) -> Kernel | None:
-    file, world = io.BytesIO(data), World(plan.env)
+    file, world = io.BytesIO(data), World(plan.components)
     reads, digest = pickle.load(file)
     if not world.replay(reads) or world.digest() != digest:
         return None
@@ -93,9 +97,10 @@ def _restored(data: bytes, plan: Plan) -> Kernel | None:
 
 def _family(plan: Plan, variation: Variation) -> str:
     """Narrows the search. Only the replay of a kernel's reads proves it right."""
-    world = World(plan.env)
-    for name in ("step", "reset"):
-        world.class_attribute(type(plan.env), name)
+    world = World(plan.components)
+    for component in plan.components.objects.values():
+        for name in ("step", "reset"):
+            world.class_attribute(type(component), name)
     varying = sorted(variation.samples), sorted(variation.aliased), plan.untyped
     return cache.family_of(f"{plan.key}{varying}{world.digest()}")
 

@@ -2,48 +2,22 @@
 
 import enum
 import types
-from collections import deque
+import weakref
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from vecconn.compiler.components import Components
 from vecconn.compiler.schema import forms
 from vecconn.compiler.world import is_ours
-from vecconn.core.objects import is_foreign, is_plain_class, own_attributes
-
-_ATOMS = {type(None), str, *forms.NUMBERS}
-
-
-def contents(value: object) -> Iterable[object]:
-    """The values that a piece of data refers to."""
-    match value:
-        case dict():
-            return [*value, *value.values(), getattr(value, "default_factory", None)]
-        case list() | tuple() | set() | frozenset() | deque():
-            return value
-        case np.ndarray():
-            return [value.base] if isinstance(value.base, np.ndarray) else []
-        case types.MethodType():
-            return value.__func__, value.__self__
-    return own_attributes(value).values() if is_plain_class(type(value)) else ()
+from vecconn.core.objects import ATOMS, GENERATORS, contents, is_foreign, is_table, walk
 
 
 def is_data(value: object) -> bool:
     """Whether compiled code can hold a copy of this object of its own."""
-    return forms.is_record(value) or isinstance(value, np.ndarray | np.random.Generator)
-
-
-def walk(roots: Iterable[object], seen: set[int]) -> Iterator[object]:
-    """Every object that the roots lead to, but for numbers, strings and those already seen."""
-    waiting = deque(roots)
-    while waiting:
-        value = waiting.popleft()
-        if type(value) not in _ATOMS and id(value) not in seen:
-            seen.add(id(value))
-            yield value
-            waiting.extend(contents(value))
+    return forms.is_record(value) or isinstance(value, (np.ndarray, *GENERATORS))
 
 
 class Owner(NamedTuple):
@@ -53,6 +27,11 @@ class Owner(NamedTuple):
     attribute: str | None = None
 
 
+Claims = dict[int, Owner]
+# Looking through a class's code takes a while, and gives the same for as long as a batch lives.
+_shared_by_env: weakref.WeakKeyDictionary[Components, Claims] = weakref.WeakKeyDictionary()
+
+
 class Owners:
     """An object has an owner if other envs can reach it too, or if a constant attribute can.
 
@@ -60,41 +39,53 @@ class Owners:
         changing: The attributes that are state.
     """
 
-    def __init__(self, env: object, changing: Collection[str]) -> None:
-        self._env, self._changing = env, changing
+    def __init__(self, components: Components, changing: Collection[str]) -> None:
+        self._components, self._changing = components, changing
 
     def of(self, value: object) -> Owner | None:
         return self._by_id.get(id(value))
 
     def is_shared(self, value: object) -> bool:
-        return id(value) in self._shared
+        return id(value) in self.shared
 
     @cached_property
-    def _shared(self) -> dict[int, Owner]:
-        return self._claim(((Owner(label), value) for label, value in _shared(self._env)), {})
+    def shared(self) -> Claims:
+        components = self._components
+        if components not in _shared_by_env:
+            roots = ((Owner(label), value) for label, value in _shared(components))
+            _shared_by_env[components] = self._claim(roots, {})
+        return _shared_by_env[components]
 
     @cached_property
-    def _by_id(self) -> dict[int, Owner]:
-        constants = (
-            (Owner(f"self.{name}", name), value)
-            for name, value in vars(self._env).items()
+    def _by_id(self) -> Claims:
+        components = self._components
+        held = walk(components.attributes.values(), {*components.ids, *self.shared})
+        # Compiled code reads what a function has captured from the function itself.
+        captured = [
+            (Owner(f"a variable of {each.__name__}"), each)
+            for each in held
+            if isinstance(each, types.FunctionType)
+        ]
+        constants = [
+            (Owner(components.label(name), name), value)
+            for name, value in components.attributes.items()
             if name not in self._changing and not name.startswith("_np_random")
-        )
-        return self._claim(constants, dict(self._shared))
+        ]
+        return self._claim(captured + constants, dict(self.shared))
 
-    def _claim(
-        self, roots: Iterable[tuple[Owner, object]], claimed: dict[int, Owner]
-    ) -> dict[int, Owner]:
-        seen = {id(self._env), *claimed}
+    def _claim(self, roots: Iterable[tuple[Owner, object]], claimed: Claims) -> Claims:
+        seen = {*self._components.ids, *claimed}
         for owner, root in roots:
-            claimed |= {id(value): owner for value in walk([root], seen) if is_data(value)}
+            for value in walk([root], seen):
+                if is_data(value) or is_table(value) or isinstance(value, types.FunctionType):
+                    claimed[id(value)] = owner
         return claimed
 
 
-def _shared(env: object) -> Iterator[tuple[str, object]]:
+def _shared(components: Components) -> Iterator[tuple[str, object]]:
     """What every env of a class can reach: arguments, class attributes, and globals in use."""
-    yield from (("an argument of the env", each) for each in getattr(env, "_arguments", ()))
-    waiting: list[object] = [type(env)]
+    yield from (("an argument of the env", each) for each in components.common)
+    waiting: list[object] = [type(each) for each in components.objects.values()]
     seen: set[int] = set()
     for each in waiting:
         if id(each) in seen or is_foreign(each) or is_ours(each):
@@ -131,14 +122,14 @@ def _mentioned(definition: object) -> Iterator[tuple[str, object]]:
                 yield name, cell.cell_contents
 
 
-def outside_objects(env: object, key: tuple[str, tuple[str, ...]]) -> tuple[object, ...]:
+def outside_objects(components: Components, key: tuple[str, tuple[str, ...]]) -> tuple[object, ...]:
     """What an attribute's first value refers to beyond its own data: classes and constants."""
     name, changing = key
-    owners = Owners(env, changing)
+    owners = Owners(components, changing)
     found: list[object] = []
-    seen, waiting = {id(env)}, [vars(env).get(name)]
+    seen, waiting = set(components.ids), [components.attributes.get(name)]
     for value in waiting:
-        if type(value) in _ATOMS or id(value) in seen:
+        if type(value) in ATOMS or id(value) in seen:
             continue
         seen.add(id(value))
         is_own = isinstance(value, tuple) or (is_data(value) and owners.of(value) is None)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vecconn.compiler.components import Components
 from vecconn.core.objects import is_foreign, own_attributes
 
 # The items of an array up to this size become part of the code.
@@ -75,6 +76,14 @@ def _imported(_: object, name: str) -> object:
     return sys.modules.get(name, MISSING)
 
 
+def _defined(_: object, key: tuple[str, str]) -> object:
+    module, name = key
+    found = sys.modules.get(module, MISSING)
+    for part in name.split("."):
+        found = getattr(found, "__dict__", {}).get(part, MISSING)
+    return found
+
+
 class Read(NamedTuple):
     """`reader(objects[subject], key)`."""
 
@@ -118,10 +127,13 @@ class World:
 
     def read(self, reader: Callable[..., object], subject: object, key: Hashable = None) -> object:
         index = self._indices.get(id(subject))
+        is_code = index is None and isinstance(subject, type | types.FunctionType)
+        if is_code and not (is_ours(subject) or is_foreign(subject)):
+            # Only another env's values have led here, but its name may lead here too.
+            self.read(_defined, self.objects[0], (subject.__module__, subject.__qualname__))  # type: ignore[attr-defined]
+            index = self._indices.get(id(subject))
+            self.complete &= index is not None
         if index is None:
-            is_code = isinstance(subject, type | types.FunctionType)
-            if is_code and not (is_ours(subject) or is_foreign(subject)):
-                self.complete = False
             return reader(subject, key)
         read = Read(reader, index, key)
         if read not in self._results:
@@ -167,7 +179,7 @@ class World:
         self._indices[id(value)] = len(self.objects)
         self.objects.append(value)
         if isinstance(value, type):
-            self._write((value.__module__, value.__qualname__))
+            self._write((getattr(value, "__module__", None), value.__qualname__))
             if is_foreign(value):
                 return
         elif isinstance(value, types.FunctionType):
@@ -188,7 +200,7 @@ class World:
 
     def _meet_array(self, array: np.ndarray) -> None:
         self._write((type(array), array.dtype, array.shape, array.strides, array.flags.writeable))
-        if array.size <= BAKED_ITEMS:
+        if array.size <= BAKED_ITEMS and not array.dtype.hasobject:
             self._hash.update(array.tobytes())
         if isinstance(array.base, np.ndarray):
             self._write(array.ctypes.data - array.base.ctypes.data)
@@ -197,6 +209,8 @@ class World:
 
 def _parts(value: object) -> Iterable[object]:
     match value:
+        case Components():
+            return [*value.objects, *value.objects.values()]
         case enum.EnumType():
             return [*value.__bases__, *value.__members__.values()]
         case type():

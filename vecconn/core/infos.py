@@ -41,7 +41,7 @@ def _batch(infos: Sequence[Info], rows: Any, size: int) -> Info:
     if columns is not None:
         mask = _mask(rows, size)
         for key, values in columns:
-            batched[key] = _column(key, values, rows, size)
+            batched[key] = column_of(key, values, rows, size)
             batched[f"_{key}"] = mask.copy()
         return batched
     found: dict[str, tuple[list[int], list[Any]]] = {}
@@ -51,7 +51,7 @@ def _batch(infos: Sequence[Info], rows: Any, size: int) -> Info:
             key_rows.append(row)
             values.append(value)
     for key, (key_rows, values) in found.items():
-        batched[key] = _column(key, values, key_rows, size)
+        batched[key] = column_of(key, values, key_rows, size)
         batched[f"_{key}"] = _mask(key_rows, size)
     return batched
 
@@ -70,7 +70,8 @@ def _like_columns(infos: Sequence[Info]) -> Iterable[tuple[str, Sequence[Any]]] 
         return None
 
 
-def _column(key: str, values: Sequence[Any], rows: Any, size: int) -> Any:
+def column_of(key: object, values: Sequence[Any], rows: Any, size: int) -> Any:
+    """The batched values of one key. `rows` is None if every row has one."""
     kinds = set(map(type, values)) if len(values) > 1 else {type(values[0])}
     if key == "final_obs":
         dense = None

@@ -3,16 +3,27 @@
 import argparse
 import copy
 import enum
+import functools
+import random
 import sys
 import types
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 _FOREIGN = {*sys.stdlib_module_names, "numpy", "numba", "scipy", "pandas", "torch"} - {"__main__"}
 _PLAIN_BASES = {"object", "ABC", "Generic", "Protocol"}
+NUMBERS = (
+    *(bool, int, float, np.bool_, np.float32, np.float64),
+    *(np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64),
+)
+# Values of these classes refer to nothing, and their identity is of no account.
+ATOMS = {type(None), str, *NUMBERS}
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+# What the functions of `np.random` and of `random` draw from.
+NUMPY_STREAM, PYTHON_STREAM = np.random.mtrand._rand, random._inst
 
 
 def is_foreign(definition: object) -> bool:
@@ -40,15 +51,79 @@ def own_attributes(instance: object) -> dict[str, object]:
     return found
 
 
+def _has_native_fields(cls: type) -> bool:
+    """Whether instances are larger than a dict, a list of weak references and slots make them."""
+    members = (each for base in cls.__mro__ for each in vars(base).values())
+    slots = sum(isinstance(each, types.MemberDescriptorType) for each in members)
+    return cls.__basicsize__ > object.__basicsize__ + 8 * (2 + slots)
+
+
+@functools.lru_cache(4096)
 def is_plain_class(cls: type) -> bool:
     """Whether instances are no more than their attributes."""
     if cls in (types.SimpleNamespace, argparse.Namespace):
         return True
     written_in_python = cls.__flags__ & (1 << 9) and cls.__new__ is object.__new__
-    bases = (base for base in cls.__mro__ if base.__name__ not in _PLAIN_BASES)
-    return (
-        bool(written_in_python) and not hasattr(cls, "__del__") and not any(map(is_foreign, bases))
+    if not written_in_python or _has_native_fields(cls):
+        return False
+    bases = (
+        base
+        for base in cls.__mro__
+        if base.__name__ not in _PLAIN_BASES and base.__module__ != "collections.abc"
     )
+    return not hasattr(cls, "__del__") and not any(map(is_foreign, bases))
+
+
+def is_table(value: object) -> bool:
+    """Whether a value is one of pandas', which is not imported for the question."""
+    package = getattr(type(value), "__module__", "").partition(".")[0]
+    return package == "pandas" and (hasattr(value, "__deepcopy__") or hasattr(value, "to_numpy"))
+
+
+def is_global_stream(value: object) -> bool:
+    return value is NUMPY_STREAM or value is PYTHON_STREAM
+
+
+def _captured(function: types.FunctionType) -> list[object]:
+    cells = () if is_foreign(function) else function.__closure__ or ()
+    return [cell.cell_contents for cell in cells if cell != types.CellType()]
+
+
+def contents(value: object) -> Iterable[object]:
+    """The values that a piece of data refers to."""
+    match value:
+        case dict():
+            return [*value, *value.values(), getattr(value, "default_factory", None)]
+        case list() | tuple() | set() | frozenset() | deque():
+            return value
+        case np.ndarray() if value.dtype == object:
+            return value.flat
+        case np.ndarray():
+            return [value.base] if isinstance(value.base, np.ndarray) else []
+        case types.MethodType():
+            return value.__func__, value.__self__
+        case types.FunctionType():
+            return [*_captured(value), *(value.__defaults__ or ())]
+        case functools.partial():
+            return value.func, value.args, value.keywords
+    return own_attributes(value).values() if is_plain_class(type(value)) else ()
+
+
+def walk(roots: Iterable[object], seen: set[int]) -> Iterator[object]:
+    """Every object that the roots lead to, but for numbers, strings and those already seen."""
+    waiting = deque(roots)
+    while waiting:
+        value = waiting.popleft()
+        if type(value) not in ATOMS and id(value) not in seen:
+            seen.add(id(value))
+            yield value
+            waiting.extend(contents(value))
+
+
+def is_copied_whole(value: object) -> bool:
+    """Whether a value is data that only it knows how to copy."""
+    is_generator = isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom)
+    return (is_generator and not is_global_stream(value)) or is_table(value)
 
 
 def _has_own_copy(value: object) -> bool:
@@ -89,15 +164,40 @@ class Copier:
             items = [self.copy(item) for item in value]
             is_same = all(a is b for a, b in zip(items, value, strict=True))
             return value if is_same else tuple.__new__(type(value), items)
-        if isinstance(value, types.MethodType):
+        if isinstance(value, types.MethodType) and not is_global_stream(value.__self__):
             return types.MethodType(value.__func__, self.copy(value.__self__))
         if isinstance(value, np.ndarray):
             return self._note(value, self._array(value))
-        if isinstance(value, np.random.Generator) or _has_own_copy(value):
+        if is_copied_whole(value) or _has_own_copy(value):
             return self._note(value, copy.deepcopy(value))
         if isinstance(value, list | deque | dict | set | frozenset):
             return self._container(value)
-        return self.copy_instance(value) if is_plain_class(type(value)) else value
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, functools.partial):
+            arguments, named = self.copy(value.args), self.copy(value.keywords)
+            return self._note(value, functools.partial(self.copy(value.func), *arguments, **named))
+        return self.copy_instance(value) if is_plain_class(type(value)) else self.resource(value)
+
+    def resource(self, value: object) -> object:
+        """What stands for an object that is no data."""
+        return value
+
+    def _function(self, function: types.FunctionType) -> object:
+        """A lambda that has captured the original must see the copy."""
+        if "<locals>" not in function.__qualname__ or not contents(function):
+            return function
+        cells = tuple(types.CellType() for _ in function.__closure__ or ())
+        made = types.FunctionType(function.__code__, function.__globals__, None, None, cells)
+        self._note(function, functools.update_wrapper(made, function))
+        made.__defaults__, made.__kwdefaults__ = (
+            self.copy(function.__defaults__),
+            function.__kwdefaults__,
+        )
+        for cell, original in zip(cells, function.__closure__ or (), strict=True):
+            if original != types.CellType():
+                cell.cell_contents = self.copy(original.cell_contents)
+        return made
 
     def copy_instance(self, value: Any) -> Any:
         made = self._note(value, type(value).__new__(type(value)))  # type: ignore[call-overload]
@@ -110,6 +210,11 @@ class Copier:
         return made
 
     def _array(self, array: np.ndarray) -> np.ndarray:
+        if array.dtype == object:
+            made = self._note(array, array.copy())
+            for index in np.ndindex(array.shape):
+                made[index] = self.copy(array[index])
+            return made
         base = array.base
         if not (isinstance(base, np.ndarray) and base.flags.forc and array.size):
             return array.copy("K") if array.flags.writeable else array

@@ -1,6 +1,7 @@
-"""Seeds for a batch, and PCG64 streams as the words that compiled code holds."""
+"""Seeds for a batch, and random streams as the words that compiled code holds."""
 
 import operator
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,10 @@ MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 # A stream is five words: state and increment, each low then high, and a spare 32-bit draw.
 STREAM_WORDS = 5
 HAS_SPARE = 1 << 32
+# A Mersenne twister is 32-bit words: its key, its position in that, whether it keeps a normal
+# draw for the next call, and that draw as a float64.
+KEY_WORDS = 624
+POSITION, HAS_NORMAL, NORMAL, TWISTER_WORDS = 624, 625, 626, 628
 _WORD = 2**64 - 1
 _HALF = 2**32 - 1
 _LISTS = (list, tuple, range)
@@ -72,3 +77,43 @@ def generator_of(stream: np.ndarray) -> np.random.Generator:
         "uinteger": spare & _HALF,
     }
     return np.random.Generator(bits)
+
+
+def legacy_seed(seed: int) -> int | list[int]:
+    """A seed as `np.random.seed` takes it: in words of 32 bits, if it has more."""
+    if seed <= _HALF:
+        return seed
+    return [seed >> shift & _HALF for shift in range(0, seed.bit_length(), 32)]
+
+
+def twister_of(generator: np.random.RandomState | random.Random) -> np.ndarray | None:
+    """The words of one of the older generators. None if it is not a Mersenne twister."""
+    words = np.zeros(TWISTER_WORDS, np.uint32)
+    if isinstance(generator, random.Random):
+        _, words[:HAS_NORMAL], normal = generator.getstate()
+    else:
+        state = generator.get_state(legacy=False)
+        if state["bit_generator"] != "MT19937":
+            return None
+        words[:KEY_WORDS], words[POSITION] = state["state"]["key"], state["state"]["pos"]
+        normal = state["gauss"] if state["has_gauss"] else None
+    if normal is not None:
+        words[HAS_NORMAL], words[NORMAL:].view(np.float64)[0] = 1, normal
+    return words
+
+
+def _normal_of(words: np.ndarray) -> float:
+    return float(words[NORMAL:].copy().view(np.float64)[0])
+
+
+def legacy_generator_of(words: np.ndarray) -> np.random.RandomState:
+    generator = np.random.RandomState(0)
+    position, has_normal = words[POSITION:NORMAL].tolist()
+    generator.set_state(("MT19937", words[:KEY_WORDS], position, has_normal, _normal_of(words)))
+    return generator
+
+
+def python_generator_of(words: np.ndarray) -> random.Random:
+    generator, normal = random.Random(0), _normal_of(words) if words[HAS_NORMAL] else None
+    generator.setstate((generator.VERSION, tuple(words[:HAS_NORMAL].tolist()), normal))
+    return generator

@@ -10,7 +10,12 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from vecconn.backends.base import Backend
 from vecconn.backends.foreign import VectorEnvBackend
 from vecconn.backends.serial import SerialBackend, build_adapters
-from vecconn.backends.workers.recipes import CompiledRecipe, PythonRecipe
+from vecconn.backends.workers.recipes import (
+    CompiledRecipe,
+    GymnasiumRecipe,
+    NativeRecipe,
+    PythonRecipe,
+)
 from vecconn.core import memory
 from vecconn.core.arguments import check_time_limit, positive_integer, worker_count
 from vecconn.factory.target import Target, Wrappers, find
@@ -101,17 +106,11 @@ class Request:
         if self.mode == "vector_entry_point":
             return VectorEnvBackend(self.foreign())
         if self.mode == "compiled":
-            from vecconn.backends.compiled.backend import CompiledBackend
-
-            if reason := target.obstacle():
-                raise ValueError(
-                    f"{getattr(target.spec, 'id', target.source)} cannot run compiled: {reason}."
-                )
             workers = settings.pop("num_workers", None)
             _refuse_settings(settings, self.mode)
-            make, varying = target.prototype()
-            threads = None if workers is None else worker_count(workers)
-            return CompiledBackend(make(), target.num_envs, target.time_limit, threads, varying)
+            return self._compiled_recipe().compile(
+                None if workers is None else worker_count(workers)
+            )
         if self.mode == "sync":
             _refuse_settings(settings, self.mode)
             factories, limit = self.factories()
@@ -122,11 +121,19 @@ class Request:
             return ProcessPool(PythonRecipe(*self.factories()), **settings)
         from vecconn.backends.workers.actors import ActorPool
 
-        if target.obstacle():
-            return ActorPool(PythonRecipe(*self.factories()), **settings)
-        return ActorPool(
-            CompiledRecipe(*target.prototype(), target.num_envs, target.time_limit), **settings
-        )
+        if settings.pop("compiled", target.obstacle() is None):
+            return ActorPool(self._compiled_recipe(), **settings)
+        return ActorPool(PythonRecipe(*self.factories()), **settings)
+
+    def _compiled_recipe(self) -> CompiledRecipe:
+        target = self.target
+        if (reason := target.obstacle()) is None:
+            return NativeRecipe(*target.prototype(), target.num_envs, target.time_limit)
+        if target.native:
+            raise ValueError(
+                f"{getattr(target.spec, 'id', target.source)} cannot run compiled: {reason}."
+            )
+        return GymnasiumRecipe(*self.factories())
 
     def spec(self) -> EnvSpec | None:
         """As Gymnasium records it, so that `make_vec(envs.spec)` makes the same again."""

@@ -14,6 +14,7 @@ from vecconn.core.objects import Copier
 from vecconn.core.seeding import stream_of
 from vecconn.core.spaces import convert
 from vecconn.environment.adapters.team import Arguments, EnvIds
+from vecconn.environment.base import Environment
 from vecconn.environment.fields import Scalar
 from vecconn.environment.options import check_changeable
 
@@ -22,13 +23,13 @@ _KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}
 
 
 class Attributes:
-    def __init__(self, state: BatchState, streams: Streams) -> None:
+    def __init__(self, env: Environment, state: BatchState, streams: Streams) -> None:
         self._state, self._streams = state, streams
-        self._plan, self._env = state.plan, state.env
+        self._plan, self._env = state.plan, env
 
     @cached_property
     def _lives(self) -> Lives:
-        return Lives(self._state, self._streams)
+        return Lives(self._env, self._state, self._streams)
 
     def note_new_kernel(self) -> None:
         state = self._state

@@ -1,15 +1,20 @@
 """Where two values differ: in type, in structure, or in a number by more than a tolerance."""
 
 import enum
+import random
 import types
 from collections import deque
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from vecconn.compiler.schema.reader import deep_recursion
 from vecconn.core.objects import is_plain_class, own_attributes
+from vecconn.core.seeding import NORMAL, twister_of
 from vecconn.environment.base import Environment
+
+_ROOTS = Environment, gymnasium.Env
 
 
 def difference(first: object, second: object, tolerance: float) -> str | None:
@@ -49,7 +54,7 @@ class _Comparison:
 
     def _parts(self, first: Any, second: Any) -> list[tuple[str, object, object]] | None:
         """The pairs inside two values that are alike on the outside."""
-        if isinstance(first, Environment) and isinstance(second, Environment):
+        if isinstance(first, _ROOTS) and isinstance(second, _ROOTS):
             return []
         if isinstance(first, str) and not isinstance(first, enum.Enum):
             return [] if first == second else None
@@ -63,6 +68,8 @@ class _Comparison:
             return [] if alike and _are_close(a, b, self._tolerance) else None
         if isinstance(first, np.random.Generator):
             return [("", _position(first), _position(second))]
+        if isinstance(first, np.random.RandomState | random.Random):
+            return [("", _twister_position(first), _twister_position(second))]
         if isinstance(first, types.MethodType):
             return [
                 ("", first.__func__, second.__func__),
@@ -93,3 +100,8 @@ class _Comparison:
 def _position(generator: np.random.Generator) -> object:
     state = generator.bit_generator.state
     return state["state"], state.get("has_uint32") and state.get("uinteger")
+
+
+def _twister_position(generator: np.random.RandomState | random.Random) -> object:
+    words = twister_of(generator)
+    return None if words is None else (words[:NORMAL], words[NORMAL:].view(np.float64))

@@ -5,6 +5,7 @@ Each object that can change is written once, into a list, and referred to by its
 """
 
 import enum
+import random
 import sys
 import types
 from collections import deque
@@ -14,25 +15,36 @@ from typing import Any
 import numpy as np
 
 from vecconn.backends.compiled.comparison import difference
-from vecconn.compiler.ownership import walk
+from vecconn.compiler.components import Components
 from vecconn.compiler.schema import forms
 from vecconn.compiler.schema.reader import OWN_GENERATOR
 from vecconn.compiler.world import MISSING
-from vecconn.core.objects import is_plain_class, own_attributes
-from vecconn.core.seeding import generator_of, stream_of
+from vecconn.core.objects import is_plain_class, own_attributes, walk
+from vecconn.core.seeding import (
+    generator_of,
+    legacy_generator_of,
+    python_generator_of,
+    stream_of,
+    twister_of,
+)
 
 Json = Any
 _DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType)
 _CONTAINERS = {cls.__name__: cls for cls in (list, deque, *forms.DICTS, *forms.SETS)}
 
 
-def is_data(value: object, env: object) -> bool:
+def is_data(value: object, components: Components) -> bool:
     """Whether a value holds nothing that a snapshot cannot."""
-    for each in walk([value], {id(env), id(OWN_GENERATOR), id(MISSING)}):
+    for each in walk([value], {*components.ids, id(OWN_GENERATOR), id(MISSING)}):
         is_known = isinstance(each, (*_DEFINITIONS, enum.Enum, tuple, np.dtype, range, slice))
         if not (is_known or forms.is_record(each) or forms.struct_parts(each) is not None):
             return False
     return True
+
+
+def _markers(components: Components) -> dict[str, object]:
+    named = {f"env {path}".strip(): each for path, each in components.objects.items()}
+    return named | {"np_random": OWN_GENERATOR, "unset": MISSING}
 
 
 def name_of(definition: object) -> str:
@@ -46,10 +58,14 @@ class Encoder:
         constants: The objects that a batch of the same class has too, and that keep their identity.
     """
 
-    def __init__(self, env: object, constants: Sequence[object], tables: forms.SetTables) -> None:
-        self._markers = {id(env): ["env"], id(OWN_GENERATOR): ["np_random"], id(MISSING): ["unset"]}
+    def __init__(
+        self, components: Components, constants: Sequence[object], tables: forms.SetTables
+    ) -> None:
+        self._markers = {id(value): [name] for name, value in _markers(components).items()}
         self._constants, self._tables = set(map(id, constants)), tables
         self._positions: dict[int, int] = {}
+        # No other object may take the `id` of one that has been written.
+        self._alive: list[object] = []
         self.objects: list[Json] = []
         self.arrays: list[np.ndarray] = []
 
@@ -78,6 +94,7 @@ class Encoder:
         if id(value) not in self._positions:
             self._positions[id(value)] = position = len(self.objects)
             self.objects.append(None)
+            self._alive.append(value)
             self.objects[position] = [id(value) in self._constants, *self._object(value)]
         return ["object", self._positions[id(value)]]
 
@@ -92,6 +109,8 @@ class Encoder:
             return ["array", len(self.arrays) - 1]
         if cls is np.random.Generator:
             return ["generator", stream_of(value)]
+        if isinstance(value, np.random.RandomState | random.Random):
+            return [cls.__name__, self.encode(twister_of(value))]
         if cls in forms.SETS:
             table = (
                 self._tables[id(value)].table
@@ -137,12 +156,12 @@ class Decoder:
 
     def __init__(
         self,
-        env: object,
+        components: Components,
         known: Sequence[object],
         objects: Sequence[Json],
         arrays: Mapping[int, np.ndarray],
     ) -> None:
-        self._markers = {"env": env, "np_random": OWN_GENERATOR, "unset": MISSING}
+        self._markers = _markers(components)
         self._known, self._objects, self._arrays = known, objects, arrays
         self._made: dict[int, object] = {}
         self.tables: forms.SetTables = {}
@@ -165,7 +184,7 @@ class Decoder:
 
     def decode(self, value: Json) -> Any:
         match value:
-            case [str(marker)]:
+            case [str(marker)] if marker in self._markers:
                 return self._markers[marker]
             case ["float", text]:
                 return float.fromhex(text)
@@ -211,6 +230,10 @@ class Decoder:
                 )
             case ["generator", words]:
                 self._made[position] = generator_of(np.array(words, np.uint64))
+            case ["RandomState", words]:
+                self._made[position] = legacy_generator_of(self.decode(words))
+            case ["Random", words]:
+                self._made[position] = python_generator_of(self.decode(words))
             case ["set" | "frozenset" as kind, keys, states, finger]:
                 table = forms.SetTable(
                     _CONTAINERS[kind], states, [self.decode(k) for k in keys], finger

@@ -8,12 +8,12 @@ import numpy as np
 from vecconn.backends.compiled.state import BatchState, substituted
 from vecconn.backends.compiled.storage import Values
 from vecconn.backends.compiled.streams import Streams
-from vecconn.compiler.ownership import Owners, contents, walk
+from vecconn.compiler.ownership import Owners
 from vecconn.compiler.schema.forms import SetTables
 from vecconn.compiler.schema.reader import OWN_GENERATOR
 from vecconn.compiler.schema.writer import is_same
 from vecconn.compiler.world import MISSING
-from vecconn.core.objects import Copier, Copy, own_attributes
+from vecconn.core.objects import Copier, Copy, contents, own_attributes, walk
 from vecconn.environment.base import Environment
 
 _ENGINES = ("_np_random", "_np_random_seed", "_agents", "_structural", "_arguments")
@@ -178,9 +178,9 @@ class _Lazy:
 class Lives:
     """Makes the live objects of a batch. Their class is a subclass of the env's."""
 
-    def __init__(self, state: BatchState, streams: Streams) -> None:
-        self.state, self.streams, self.prototype = state, streams, state.env
-        self.owners = Owners(self.prototype, ())
+    def __init__(self, prototype: Environment, state: BatchState, streams: Streams) -> None:
+        self.state, self.streams, self.prototype = state, streams, prototype
+        self.owners = Owners(state.components, ())
         base: Any = type(self.prototype)
         namespace = {"__module__": base.__module__, "__slots__": ("_visit",)}
         self._class: Any = type(base)(base.__name__, (base,), namespace)

@@ -12,7 +12,7 @@ from vecconn.backends.compiled.storage import address_of
 from vecconn.backends.compiled.streams import Streams
 from vecconn.compiler.launcher import control
 from vecconn.core.seeding import Seeds
-from vecconn.environment.base import has_own_set_options
+from vecconn.environment.base import Environment, has_own_set_options
 from vecconn.environment.options import episode_options, parse_options
 
 
@@ -37,10 +37,12 @@ class Resets:
         held: By env, the options for its own `set_options`.
     """
 
-    def __init__(self, state: BatchState, attributes: Attributes, streams: Streams) -> None:
+    def __init__(
+        self, env: Environment, state: BatchState, attributes: Attributes, streams: Streams
+    ) -> None:
         self._state, self._attributes, self._streams = state, attributes, streams
-        self._env = state.env
-        self.has_own = has_own_set_options(self._env)
+        self.env = env
+        self.has_own = has_own_set_options(self.env)
         self.pending: dict[str, Pending] = {}
         self.held: dict[int, dict[str, Any]] = {}
         self.is_waiting = False
@@ -49,7 +51,7 @@ class Resets:
         """What these options would change. Changes nothing itself."""
         if self.has_own or not any(options):
             return []
-        env, plan = self._env, self._state.plan
+        env, plan = self.env, self._state.plan
         alike = len(set(map(id, options))) == 1
         changes: dict[str, tuple[list[np.ndarray], list[object]]] = {}
         for ids, given in zip([env_ids] if alike else env_ids[:, None], options, strict=False):
@@ -96,8 +98,7 @@ class Resets:
             self.held |= {env: kept} if kept else {}
 
     def set_seeds(self, schedules: Mapping[int, Seeds]) -> None:
-        merged = self._streams.remaining() | dict(schedules)
-        self._streams.set_schedules({env: seeds for env, seeds in merged.items() if len(seeds)})
+        self._streams.update_schedules(schedules)
         self.publish()
 
     def publish(self) -> None:
@@ -122,7 +123,7 @@ class Resets:
         """Apply the held options, and then those for this episode, which the next reset undoes."""
         if self.has_own:
             for env, given in zip(env_ids.tolist(), options or [None] * len(env_ids), strict=True):
-                self._call_own(env, episode_options(self._env, given))
+                self._call_own(env, episode_options(self.env, given))
         for name, ids, values in changes:
             self.postpone(Change(name, ids, self._state.storage.plain[name][ids]))
             self._state.write(name, ids, values)
@@ -134,7 +135,7 @@ class Resets:
             self._attributes.get_attr([env], "set_options", ((lasting,), {}))
         if not episode:
             return
-        names = self._env._options.keys() & self._state.plan.typed.keys()
+        names = self.env._options.keys() & self._state.plan.typed.keys()
         before = {name: self._state.storage.plain[name].item(env) for name in names}
         self._attributes.get_attr([env], "set_options", ((episode,), {}))
         for name, value in before.items():

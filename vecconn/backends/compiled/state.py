@@ -5,24 +5,25 @@ kept here, as a Python object. If Python gives an attribute a value that the ker
 or changes one that it took for a constant, a kernel is compiled that allows for that.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from vecconn.backends.compiled.runner import Runner
 from vecconn.backends.compiled.storage import Storage, Values
-from vecconn.compiler import loading
+from vecconn.compiler import graphs, loading
 from vecconn.compiler.errors import CompileError, Refusal
 from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher import control
-from vecconn.compiler.launcher.plan import Plan, Variation
-from vecconn.compiler.ownership import is_data, walk
+from vecconn.compiler.launcher.plan import NativePlan, Plan, Variation
+from vecconn.compiler.ownership import is_data
 from vecconn.compiler.schema.forms import SetTables
 from vecconn.compiler.schema.reader import OWN_GENERATOR
 from vecconn.compiler.schema.writer import MisfitError, is_same
 from vecconn.compiler.world import MISSING
-from vecconn.core.objects import Copier, Copy
+from vecconn.core import objects
+from vecconn.core.objects import ATOMS, Copier, Copy, walk
 
 _MOST_SAMPLES = 8
 # NumPy takes 128 bits from the system where it is given no seed.
@@ -46,11 +47,13 @@ class Contents(NamedTuple):
         columns: The attributes that are numbers or arrays.
         objects: By env. They take precedence. In them, the env is the prototype, and its
             `np_random` is `OWN_GENERATOR`.
+        was_reset: For each env, whether it has had its first reset, where that matters.
     """
 
     columns: dict[str, PlainValues]
     objects: dict[int, Values]
     tables: SetTables
+    was_reset: np.ndarray | None = None
 
 
 class _NoRoomError(Exception):
@@ -61,11 +64,20 @@ class _NoRoomError(Exception):
 
 
 def substituted(values: Values, replacements: Mapping[int, object], tables: SetTables) -> Values:
-    """The values with some objects, given by `id`, replaced. They are copied only if need be."""
-    if not any(id(each) in replacements for each in walk(values.values(), set())):
-        return values
-    copier = Copier()
-    copier.copies |= {key: Copy(None, replacement) for key, replacement in replacements.items()}
+    """The values with some objects, given by `id`, replaced. Only what leads to one is copied."""
+    holders: dict[int, list[int]] = {}
+    waiting, seen = list(values.values()), set()
+    for value in waiting:
+        if id(value) not in seen and id(value) not in replacements:
+            seen.add(id(value))
+            for part in objects.contents(value):
+                if type(part) not in ATOMS:
+                    holders.setdefault(id(part), []).append(id(value))
+                    waiting.append(part)
+    met = [key for key in map(id, waiting) if key in replacements]
+    leading = set(graphs.postorder(met, lambda key: holders.get(key, ())))
+    copier = Copier(lambda value: id(value) not in leading)
+    copier.copies |= {key: Copy(None, replacements[key]) for key in met}
     found = {name: copier.copy(value) for name, value in values.items()}
     for key in tables.keys() & copier.copies.keys():
         copied = copier.copies[key].made
@@ -80,6 +92,7 @@ class BatchState:
         columns: The arrays of the plan's columns, by name.
         try_out: Raises if a new kernel does not do what Python does.
         kernel: One to use in place of looking for one.
+        variation: What the first kernel must allow for.
 
     Attributes:
         extras: By env, the attributes that only Python code has a use for and has changed.
@@ -96,21 +109,42 @@ class BatchState:
         threads: int,
         try_out: Callable[[Kernel], None],
         kernel: Kernel | None = None,
+        variation: Variation | None = None,
     ) -> None:
-        self.plan, self.env = plan, plan.env
+        self.plan, self.components = plan, plan.components
+        self._was_reset = columns.get("was_reset")
         self._columns, self._threads, self._try_out = columns, threads, try_out
         self.size = len(columns["streams"])
-        self.variation = Variation()
+        self.variation = variation or Variation()
         self.extras: dict[int, Values] = {}
         self.on_change: Callable[[Runner], None] = lambda _: None
         self._load(Contents({}, {}, {}), kernel, is_first=True)
 
     def first_values(self, names: Iterable[str]) -> Values:
         """As the prototype has them."""
-        own = vars(self.env)
+        own = self.components.attributes
         values = {name: own.get(name, MISSING) for name in names}
         generator = own.get("_np_random")
         return substituted(values, {id(generator): OWN_GENERATOR}, {}) if generator else values
+
+    def unheld(self, env: int) -> frozenset[str]:
+        """The kernel's attributes that it does not hold for an env yet. They are extras till then."""
+        return _unheld(self.storage.kernel, self._was_reset, env)
+
+    def all_were_reset(self) -> bool:
+        return self._was_reset is None or bool(self._was_reset.all())
+
+    def extras_of(self, env: int) -> Values:
+        extras, held = (
+            self.extras.get(env),
+            self.storage.kernel.attributes.keys() - self.unheld(env),
+        )
+        return {name: value for name, value in (extras or {}).items() if name not in held}
+
+    def drop_first_values(self) -> None:
+        """Free those that resets have replaced."""
+        if self.storage.kernel.set_by_reset:
+            self.extras = {env: kept for env in self.extras if (kept := self.extras_of(env))}
 
     def adopt(self, contents: Contents, kernel: Kernel | None = None) -> None:
         """Replace all attributes, with another kernel if need be. An error changes nothing."""
@@ -130,7 +164,7 @@ class BatchState:
         self.storage, self.extras, self.variation = storage, extras, variation
         self.runner = Runner(storage, self._columns, self._threads)
         for name in self.plan.shared:
-            self.share(name, getattr(self.env, name))
+            self.share(name, self.components.attributes[name])
         for name in storage.plain:
             self.note_written(name, is_whole=True)
 
@@ -154,8 +188,9 @@ class BatchState:
     def _filled(self, kernel: Kernel, contents: Contents) -> tuple[Storage, dict[int, Values]]:
         storage = Storage(self.plan, kernel, self._columns["streams"])
         first = self.first_values(kernel.attributes)
-        _refuse_unseeded_generators(self.env, first)
-        self._put(storage, None, first, {})
+        if isinstance(self.plan, NativePlan):
+            _refuse_unseeded_generators(self.plan.env, first)
+        self._put(storage, None, first, {}, kernel.set_by_reset)
         moved = {}
         for name, column in contents.columns.items():
             if name in storage.plain and storage.fits(name, column.of(0)):
@@ -163,18 +198,30 @@ class BatchState:
             else:
                 moved[name] = column
         extras = {}
-        for env in range(self.size) if moved else contents.objects:
+        given = first.keys() - contents.columns.keys()
+        missing = {name: first[name] for name in kernel.set_by_reset & given}
+        is_late = missing and contents.was_reset is not None and contents.was_reset.any()
+        for env in range(self.size) if moved or is_late else contents.objects:
+            unheld = _unheld(kernel, contents.was_reset, env)
             values = {name: column.of(env) for name, column in moved.items()}
             values |= contents.objects.get(env, {})
-            structured = {name: first[name] for name in storage.structured}
-            if kept := self._put(storage, env, structured | values, contents.tables):
+            defaults = {n: first[n] for n in {*storage.structured, *missing} - unheld}
+            if kept := self._put(storage, env, defaults | values, contents.tables, unheld):
                 extras[env] = kept
         return storage, extras
 
-    def _put(self, storage: Storage, env: int | None, values: Values, tables: SetTables) -> Values:
+    def _put(
+        self,
+        storage: Storage,
+        env: int | None,
+        values: Values,
+        tables: SetTables,
+        unheld: frozenset[str],
+    ) -> Values:
         """Store what the kernel holds, and return the rest. With no room, nothing is stored."""
-        kernel, own = storage.kernel, vars(self.env)
-        extras = {name: value for name, value in values.items() if name not in kernel.attributes}
+        kernel, own = storage.kernel, self.components.attributes
+        extras = {n: v for n, v in values.items() if n not in kernel.attributes or n in unheld}
+        values = {name: value for name, value in values.items() if name not in unheld}
         misfits = [
             n for n in storage.plain.keys() & values.keys() if not storage.fits(n, values[n])
         ]
@@ -187,7 +234,7 @@ class BatchState:
         image = None
         if not values.keys().isdisjoint(storage.structured):
             try:
-                image = storage.image_of(values, tables)
+                image = storage.image_of(values, tables, unheld)
             except MisfitError:
                 misfits += storage.structured
         if misfits or aliased:
@@ -205,8 +252,9 @@ class BatchState:
     def _aliased(self, storage: Storage, values: Values) -> frozenset[str]:
         """The attributes outside the heap that share an object with one that the kernel holds."""
         holders: dict[int, set[str]] = {}
+        constant = {*self.components.ids, *map(id, storage.constants.values())}
         for name, value in values.items():
-            for each in walk([value], {id(self.env), *map(id, storage.constants.values())}):
+            for each in walk([value], set(constant)):
                 if is_data(each):
                     holders.setdefault(id(each), set()).add(name)
         held = storage.kernel.attributes.keys()
@@ -215,27 +263,35 @@ class BatchState:
             name for names in shared for name in names if name not in storage.structured
         )
 
-    def contents(self) -> Contents:
+    def contents(self, skipped: tuple[int, Collection[str]] = (-1, ())) -> Contents:
+        """`skipped` is an env, and attributes of it that are not to be read."""
         storage = self.storage
         columns = {
             name: PlainValues(column, storage.is_python(name))
             for name, column in storage.plain.items()
         }
-        contents = Contents(columns, {env: dict(values) for env, values in self.extras.items()}, {})
-        for env in range(self.size if storage.structured else 0):
-            reader = storage.reader(env)
-            contents.objects.setdefault(env, {}).update(storage.read(env, reader))
+        was_reset = None if self._was_reset is None else self._was_reset.copy()
+        contents = Contents(
+            columns, {env: self.extras_of(env) for env in self.extras}, {}, was_reset
+        )
+        for env in range(self.size if storage.structured or storage.kernel.set_by_reset else 0):
+            reader, unheld = storage.reader(env), self.unheld(env)
+            left_out = {*unheld, *skipped[1]} if env == skipped[0] else unheld
+            read = storage.read(env, reader, [n for n in storage.structured if n not in left_out])
+            contents.objects[env] = self.first_values(unheld) | contents.objects.get(env, {}) | read
             contents.tables.update(reader.tables)
         return contents
 
     def store(self, env: int, values: Values, tables: SetTables) -> None:
         """Set some of an env's attributes. If any is structured, all those must be given."""
-        values = self.extras.get(env, {}) | values
+        values = self.extras_of(env) | values
         try:
-            if extras := self._put(self.storage, env, values, tables):
+            if extras := self._put(self.storage, env, values, tables, self.unheld(env)):
                 self.extras[env] = extras
+            else:
+                self.extras.pop(env, None)
         except _NoRoomError:
-            contents = self.contents()
+            contents = self.contents((env, values.keys()))
             contents.objects.setdefault(env, {}).update(values)
             contents.tables.update(tables)
             self.adopt(contents, self.storage.kernel)
@@ -255,11 +311,15 @@ class BatchState:
             self.runner.set_alike(column, is_whole and bool((bits == bits[0]).all()))
 
     def share(self, name: str, data: np.ndarray) -> None:
-        vars(self.env)[name] = data
+        self.components.attributes[name] = data
         self.runner.share(name, data)
 
     def close(self) -> None:
         self.runner.close()
+
+
+def _unheld(kernel: Kernel, was_reset: np.ndarray | None, env: int) -> frozenset[str]:
+    return frozenset() if was_reset is not None and was_reset[env] else kernel.set_by_reset
 
 
 def _refuse_unseeded_generators(env: object, first: Values) -> None:
@@ -282,4 +342,4 @@ def _extended(variation: Variation, needed: Variation) -> Variation:
                 f"{values[0]!r}. Keep to numbers, strings, arrays, containers and plain objects."
             )
         samples[name] += values
-    return Variation(samples, variation.aliased | needed.aliased)
+    return variation._replace(samples=samples, aliased=variation.aliased | needed.aliased)

@@ -1,7 +1,7 @@
 """A kernel's state: a column for each word of each attribute, and a heap for each env."""
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -120,14 +120,18 @@ class Storage:
                 )
         return found
 
-    def image_of(self, values: Mapping[str, object], tables: SetTables) -> Image:
+    def image_of(
+        self, values: Mapping[str, object], tables: SetTables, unheld: Collection[str]
+    ) -> Image:
         """Raises a `MisfitError` if the kernel has no room for the values."""
         writer = Writer(self._placed, tables)
         words: dict[str, int] = {}
         for name in self.structured:
             node, columns, _ = self.kernel.attributes[name]
-            with deep_recursion():
-                found = writer.write(values.get(name, MISSING), node)
+            found = (0,) * len(columns)
+            if name not in unheld:
+                with deep_recursion():
+                    found = writer.write(values.get(name, MISSING), node)
             words |= zip((column.name for column in columns), found, strict=True)
         if 8 * len(writer.words) > arenas.MOST_BYTES:
             raise MemoryError(f"An env may hold {memory.format_size(arenas.MOST_BYTES)} at most.")

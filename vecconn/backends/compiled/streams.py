@@ -29,6 +29,7 @@ class Streams:
 
     Attributes:
         large_seeds: The `np_random_seed` of envs where it does not fit the column.
+        is_seeded: Set for an env that takes a seed from its schedule, for its `reset` to see.
         schedule: What the kernel takes seeds from at a reset; None if no env has any left.
     """
 
@@ -36,6 +37,7 @@ class Streams:
         self._words, self._seeds, self._used = (
             columns[n] for n in ("streams", "seeds", "seeds_used")
         )
+        self.is_seeded = columns["is_seeded"]
         self.large_seeds: dict[int, int] = {}
         self.schedule: np.ndarray | None = None
         self._scheduled: list[int | None] = []
@@ -56,6 +58,10 @@ class Streams:
         self._words[rows] = _streams_of(list(given.values()))
         self._seeds[rows] = [seed if seed < _SCHEDULED else _ELSEWHERE for seed in given.values()]
         self.large_seeds |= {env: seed for env, seed in given.items() if seed >= _SCHEDULED}
+
+    def are_untouched(self) -> bool:
+        """Whether all streams are as their seeds start them."""
+        return np.array_equal(self._words, _streams_of(self._seeds.tolist()))
 
     def assign(self, env: int, generator: np.random.Generator, seed: int | None) -> None:
         """Go on from a generator. With no `seed`, the env's stays."""
@@ -83,6 +89,13 @@ class Streams:
         left = np.flatnonzero(self._next_rows < self._stop_rows).tolist()
         return {env: self._scheduled[self._next_rows[env] : self._stop_rows[env]] for env in left}
 
+    def largest_scheduled(self) -> int:
+        return max(filter(None, self._scheduled), default=0)
+
+    def update_schedules(self, schedules: Mapping[int, Seeds]) -> None:
+        merged = self.remaining() | dict(schedules)
+        self.set_schedules({env: seeds for env, seeds in merged.items() if len(seeds)})
+
     def set_schedules(self, schedules: Mapping[int, Seeds]) -> None:
         """Replace all. An entry that is None lets the env's stream go on."""
         self._scheduled = [seed for seeds in schedules.values() for seed in seeds]
@@ -100,5 +113,6 @@ class Streams:
             **{control.NEXT_ROWS: self._next_rows, control.STOP_ROWS: self._stop_rows},
             **{control.ROWS: self._rows, control.STREAMS: self._words},
             **{control.SEEDS: self._seeds, control.SEEDS_USED: self._used},
+            control.IS_SEEDED: self.is_seeded,
         }
         self.schedule = np.array([address_of(parts[word]) for word in sorted(parts)], np.int64)

@@ -4,29 +4,23 @@ import contextlib
 import io
 import warnings
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import spaces
 
 from vecconn.backends.base import Backend
 from vecconn.backends.compiled.comparison import difference
-from vecconn.backends.compiled.state import BatchState, substituted
-from vecconn.backends.compiled.streams import Streams
-from vecconn.backends.serial import SerialBackend
-from vecconn.compiler.ownership import Owners
-from vecconn.compiler.schema.reader import OWN_GENERATOR
-from vecconn.compiler.world import MISSING
 from vecconn.core.definition import AgentGroup
-from vecconn.core.objects import Copier
 from vecconn.core.spaces import Leaf
-from vecconn.environment.adapters.for_vecconn import NativeAdapter
-from vecconn.environment.base import Environment
 
 # Far above the error of the elementary functions in float32, and far below that of a wrong answer.
 TOLERANCE = 1e-4
 # Where compiled code stops and Python may go on.
 _LIMITS = (OverflowError, MemoryError, RecursionError)
+
+# What differs, and how.
+Difference = tuple[str, str]
 
 
 class Mismatch(NamedTuple):
@@ -85,7 +79,7 @@ def _results(backend: Backend) -> dict[str, object]:
     return found | {f"info {key!r}": column for key, column in backend.infos().items()}
 
 
-def results_differ(first: Backend, second: Backend, tolerance: float) -> tuple[str, str] | None:
+def results_differ(first: Backend, second: Backend, tolerance: float) -> Difference | None:
     """The first result that differs, and how."""
     ours, theirs = _results(first), _results(second)
     for name in ours | theirs:
@@ -99,7 +93,8 @@ def fill_next_observations(backend: Backend, value: int, is_reset: bool) -> None
     frame = backend.buffers.frame
     for group in (frame if is_reset else frame.next).leaves:
         for column in group:
-            column[...] = value
+            if not column.dtype.hasobject:
+                column[...] = value
 
 
 def advance(backend: Backend, actions: object, seed: int) -> None:
@@ -111,31 +106,27 @@ def advance(backend: Backend, actions: object, seed: int) -> None:
         backend.step(actions)
 
 
+class PlainEnvs(Protocol):
+    """Python envs that start as those of a compiled batch do."""
+
+    backend: Backend
+
+    def was_repeatable(self) -> bool:
+        """False if the last move took entropy from the system, or read a clock."""
+
+    def compare_state(self, tolerance: float) -> Difference | None:
+        """The compiled envs then take over Python's state. With no limit, this only copies."""
+
+
 class Trial:
-    """Plays a new compiled batch beside copies of the very object that it was compiled from.
+    """Plays a new compiled batch beside plain Python.
 
     After each step the compiled batch takes over Python's floats, so that rounding cannot add up.
     """
 
-    def __init__(
-        self, compiled: Backend, state: BatchState, streams: Streams, time_limit: int
-    ) -> None:
-        self._compiled, self._state, self._streams = compiled, state, streams
-        owners, envs = Owners(state.env, ()), []
-        # By env, what the copies of the prototype and of its constants stand for.
-        self._originals: list[dict[int, object]] = []
-        constants = {id(state.env), *map(id, state.storage.constants.values())}
-        for _ in range(state.size):
-            copier = Copier(owners.is_shared)
-            envs.append(copier.copy_instance(state.env))
-            pairs = (copier.copies[key] for key in constants & copier.copies.keys())
-            self._originals.append({id(made): original for original, made in pairs})
-        # It is never closed, since its envs share the prototype's resources.
-        self._plain = SerialBackend([NativeAdapter(env) for env in envs], time_limit)
+    def __init__(self, compiled: Backend, plain: PlainEnvs) -> None:
+        self._compiled, self._envs, self._plain = compiled, plain, plain.backend
         self._plain.mode = compiled.mode
-        for name in state.plan.typed.keys() & state.env._options.keys():  # They may differ by env.
-            for env, value in zip(envs, state.storage.plain[name].tolist(), strict=True):
-                setattr(env, name, value)
 
     def play(self, steps: int, seed: int) -> Mismatch | None:
         must_reset = True
@@ -146,47 +137,23 @@ class Trial:
                     _error_of(each, actions, seed + step) for each in (self._plain, self._compiled)
                 ]
                 when = f"step {step}" if step else "the first reset"
+                if not self._envs.was_repeatable():
+                    self._envs.compare_state(np.inf)
+                    plain, compiled = self._plain.buffers, self._compiled.buffers
+                    must_reset = any(errors) or not np.array_equal(plain.done, compiled.done)
+                    continue
                 if type(errors[0]) is not type(errors[1]) and not _is_subclass(*errors):
                     text = _differs("The error", when, f"{errors[0]!r} against {errors[1]!r}")
                     return Mismatch(text, isinstance(errors[1], _LIMITS))
                 must_reset = errors[0] is not None
                 if must_reset:
                     # An env that fails stops the others of a plain batch, not of a compiled one.
-                    self._compare_state(np.inf)
-                elif found := self._compare_state(TOLERANCE) or results_differ(
+                    self._envs.compare_state(np.inf)
+                elif found := self._envs.compare_state(TOLERANCE) or results_differ(
                     self._plain, self._compiled, TOLERANCE
                 ):
                     return Mismatch(_differs(found[0], when, found[1]))
         return None
-
-    def _compare_state(self, tolerance: float) -> tuple[str, str] | None:
-        """With no limit on the tolerance, this only copies."""
-        state, streams = self._state, self._streams
-        for env_id, env in enumerate(self._plain.environments):
-            storage, generator = state.storage, streams.generator(env_id)
-            reader = storage.reader(
-                env_id,
-                lambda each, own=generator: own if each is OWN_GENERATOR else each,  # type: ignore[misc]
-            )
-            ours = {name: storage.number_or_array(name, env_id) for name in storage.plain}
-            ours |= storage.read(env_id, reader) | {"np_random": generator}
-            theirs = {name: vars(env).get(name, MISSING) for name in ours} | {
-                "np_random": env.np_random
-            }
-            drifted = [name for name in ours if difference(theirs[name], ours[name], 0)]
-            for name in drifted if tolerance < np.inf else ():
-                if found := difference(theirs[name], ours[name], tolerance):
-                    path, _, values = found.partition(": ")
-                    return f"`self.{name}{path}` of env {env_id}", values
-            if drifted:
-                self._take_over(env_id, env, theirs)
-        return None
-
-    def _take_over(self, env_id: int, env: Environment, values: dict[str, object]) -> None:
-        self._streams.assign(env_id, env.np_random, None)
-        replacements = self._originals[env_id] | {id(env.np_random): OWN_GENERATOR}
-        del values["np_random"]
-        self._state.store(env_id, substituted(values, replacements, {}), {})
 
 
 def _differs(what: str, when: str, how: str) -> str:

@@ -1,5 +1,6 @@
 """How a worker builds its share of the envs."""
 
+import abc
 import contextlib
 import dataclasses
 import inspect
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from vecconn.backends.base import Backend
 from vecconn.backends.serial import Description, SerialBackend, build_adapters, describe
 from vecconn.core.buffers import Buffers
 from vecconn.core.definition import TrainingDefinition
@@ -61,9 +63,32 @@ def _captured_envs(factory: Any) -> Iterator[Any]:
     return (getattr(value, "unwrapped", value) for value in values if isinstance(value, kinds))
 
 
+class CompiledRecipe(abc.ABC):
+    """How to build a compiled batch. The compiler is imported only then."""
+
+    num_envs: int
+
+    @abc.abstractmethod
+    def share(self, env_ids: range) -> "CompiledRecipe": ...
+
+    @abc.abstractmethod
+    def compile(self, threads: int | None) -> Backend: ...
+
+    def build(self) -> tuple[Description, list[int]]:
+        self._backend = backend = self.compile(1)
+        agents = backend.definition.distinct[0]
+        return Description([agents], dict(backend.metadata), backend.render_mode, True), []
+
+    def backend(self, columns: dict[str, np.ndarray] | None) -> Backend:
+        return self._backend
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
 @dataclasses.dataclass
-class CompiledRecipe:
-    """How to build a compiled batch."""
+class NativeRecipe(CompiledRecipe):
+    """For a `@vecconn.compiled` class."""
 
     make: Callable[[], Any]
     per_env: dict[str, Any]
@@ -71,27 +96,41 @@ class CompiledRecipe:
     time_limit: int | None
     first_id: int = 0
 
-    def share(self, env_ids: range) -> "CompiledRecipe":
+    def share(self, env_ids: range) -> "NativeRecipe":
         per_env = {
             name: values[env_ids.start : env_ids.stop] for name, values in self.per_env.items()
         }
-        return CompiledRecipe(self.make, per_env, len(env_ids), self.time_limit, env_ids.start)
+        return NativeRecipe(self.make, per_env, len(env_ids), self.time_limit, env_ids.start)
 
-    def build(self) -> tuple[Description, list[int]]:
+    def compile(self, threads: int | None) -> Backend:
         from vecconn.backends.compiled.backend import CompiledBackend
 
-        self._backend = backend = CompiledBackend(
-            self.make(), self.num_envs, self.time_limit, 1, self.per_env, self.first_id
+        return CompiledBackend(
+            self.make(), self.num_envs, self.time_limit, threads, self.per_env, self.first_id
         )
-        return Description(
-            [backend.plan.agents], dict(backend.metadata), backend.render_mode, True
-        ), []
 
-    def backend(self, columns: Any) -> Any:
-        return self._backend
 
-    def close(self) -> None:
-        pass
+class GymnasiumRecipe(CompiledRecipe):
+    """For Gymnasium's envs as they are."""
+
+    def __init__(
+        self, factories: list[Callable[[], object]], time_limit: int | None, first_id: int = 0
+    ) -> None:
+        self.factories, self.time_limit, self.first_id = factories, time_limit, first_id
+        self.num_envs = len(factories)
+
+    def share(self, env_ids: range) -> "GymnasiumRecipe":
+        factories = self.factories[env_ids.start : env_ids.stop]
+        return GymnasiumRecipe(factories, self.time_limit, env_ids.start)
+
+    def compile(self, threads: int | None) -> Backend:
+        from vecconn.backends.compiled.unchanged.backend import GymnasiumBackend
+        from vecconn.backends.compiled.unchanged.construction import Construction
+
+        construction = Construction(self.factories, self.first_id)
+        return GymnasiumBackend(
+            construction, self.num_envs, self.time_limit, threads, self.first_id
+        )
 
 
 Recipe = PythonRecipe | CompiledRecipe

@@ -12,7 +12,9 @@ from vecconn.compiler.errors import RefusedError
 from vecconn.compiler.frontend.frame import Frame
 from vecconn.compiler.frontend.subject import slot_of
 from vecconn.compiler.frontend.types import (
+    NEVER,
     UNBOUND,
+    Component,
     Constant,
     Member,
     Origin,
@@ -28,9 +30,11 @@ from vecconn.compiler.frontend.types import (
     tuple_items,
 )
 from vecconn.compiler.frontend.values import UnreachableError, Value, constant, struct
-from vecconn.compiler.library import boundary, functions, registry
+from vecconn.compiler.library import boundary, functions, namespaces, registry
+from vecconn.compiler.library.random import streams
 from vecconn.compiler.world import MISSING, is_ours
-from vecconn.core.objects import is_foreign
+from vecconn.core.objects import is_foreign, is_global_stream, is_plain_class
+from vecconn.environment.base import Environment
 
 # Attributes of these objects never change, so they are read at once.
 _DESCRIPTIONS = (np.dtype, np.finfo, np.iinfo)
@@ -125,6 +129,9 @@ def find(frame: Frame, owner: Value, name: str) -> Value:
     of = owner.type
     if name == "__class__":
         return constant(class_of(of))
+    if name == "__dict__" and isinstance(of, Component | Reference) and class_of(of).__dictoffset__:
+        if is_plain_class(class_of(of)):
+            return struct(namespaces.Namespace, [owner])
     hook = (
         MISSING
         if frame.is_library
@@ -142,8 +149,10 @@ def find(frame: Frame, owner: Value, name: str) -> Value:
             return _of_class(frame, of.value, name)
         if isinstance(of.value, _DESCRIPTIONS):
             return frame.lift(getattr(of.value, name, MISSING), Origin(name))
-        if of.value is frame.program.subject.env:
-            return _of_env(frame, owner, name)
+        if is_global_stream(of.value):
+            return find(frame, frame.run(streams.own_stream, owner), name)
+    if isinstance(of, Component):
+        return _of_component(frame, owner, name)
     if isinstance(of, Struct) and of.head is functions.Parent:
         cls, receiver = owner.items()
         return _of_parent(frame, known_value(cls.type), receiver, name)
@@ -181,13 +190,13 @@ def _struct_field(frame: Frame, owner: Value, name: str) -> Value | None:
     return owner.items()[names.index(name)] if is_field else None
 
 
-def _own_or_inherited(frame: Frame, own: Value, owner: Value, defined: object, name: str) -> Value:
+def _own_or_inherited(frame: Frame, held: Value, owner: Value, defined: object, name: str) -> Value:
     if isinstance(defined, types.MemberDescriptorType):
         defined = MISSING
-    if not may_be_unbound(own):
-        return own
+    if not may_be_unbound(held):
+        return held
     return frame.dispatch(
-        own, lambda held: _inherited(frame, owner, defined, name) if held.type is UNBOUND else held
+        held, lambda it: _inherited(frame, owner, defined, name) if it.type is UNBOUND else it
     )
 
 
@@ -205,10 +214,8 @@ def _inherited(frame: Frame, owner: Value, defined: object, name: str) -> Value:
     cls = class_of(owner.type)
     is_opaque = isinstance(owner.type, Constant) and hasattr(owner.type.value, name)
     if is_opaque or (is_foreign(cls) and hasattr(cls, name)):
-        if is_opaque and issubclass(cls, functions.SHARED_GENERATORS):
-            raise functions.shared_generator()
         raise _no_rule(owner, name)
-    fallback = frame.world.class_attribute(cls, "__getattr__")
+    fallback = frame.world.class_attribute(model_of(frame, owner.type) or cls, "__getattr__")
     if fallback is MISSING and _is_internal(owner.type) and not frame.is_library:
         raise RefusedError(f"`{name}` of this value does not compile.")
     if fallback is MISSING:
@@ -257,36 +264,56 @@ def _of_member(frame: Frame, owner: Value, name: str) -> Value:
     defined = frame.world.class_attribute(cls, name)
     if name in ("name", "value") and defined is vars(enum.Enum)[name]:
         name, defined = f"_{name}_", MISSING
-    own = [frame.world.own_attribute(member, name) for member in members]
-    if _intercepts(defined) or any(each is MISSING for each in own):
+    held = [frame.world.own_attribute(member, name) for member in members]
+    if _intercepts(defined) or any(each is MISSING for each in held):
         if name in cls.__members__:
             return constant(cls.__members__[name])
         if hasattr(defined, "__objclass__") and issubclass(cls, int | str):
             return frame.get_attribute(_of_member(frame, owner, "_value_"), name)
         return _inherited(frame, owner, defined, name)
-    options = [frame.lift(each, Origin(f"{cls.__name__}.{name}")) for each in own]
+    options = [frame.lift(each, Origin(f"{cls.__name__}.{name}")) for each in held]
     return options[0] if len(options) == 1 else frame.pick(options, frame.atom(owner))
 
 
-def _of_env(frame: Frame, env: Value, name: str) -> Value:
+def _of_component(frame: Frame, owner: Value, name: str) -> Value:
+    defined = frame.world.class_attribute(class_of(owner.type), name)
+    is_given = owner.type == Component(frame.program.subject.components.root) and (
+        name in frame.program.subject.declarations.given
+    )
+    if _intercepts(defined) and not is_given:
+        return _bind(frame, defined, owner, name)
+    return _own_or_inherited(frame, own(frame, owner, name), owner, defined, name)
+
+
+def own(frame: Frame, owner: Value, attribute: str) -> Value:
+    """What an object of the user's holds itself. It is unbound where the object lacks it."""
+    if not isinstance(owner.type, Component):
+        return frame.load(owner, attribute)
     subject = frame.program.subject
+    name = subject.components.name_of(owner.type.value, attribute)
     if name.startswith("_np_random"):
         raise RefusedError("the seed is not available in compiled code.", "Use `self.np_random`.")
-    defined = frame.world.class_attribute(type(subject.env), name)
-    if _intercepts(defined) and name not in subject.declarations.given:
-        return _bind(frame, defined, env, name)
     field = subject.field(name, frame.specialisation)
     if field is None:
-        found = frame.world.own_attribute(subject.env, name)
-        own = frame.lift(found, Origin(f"self.{name}", name))
-    else:
-        slots = [slot_of(name, *leaf) for leaf in enumerate(field.type.leaves)]
-        atoms = [frame.block.add(ir.ReadSlot(slot), slot.primitive) for slot in slots]
-        own = Value(field.type, tuple(atoms))
+        found = frame.world.own_attribute(owner.type.value, attribute)
+        return frame.lift(found, Origin(subject.components.label(name), name))
+    frame.note_access(name, is_assignment=False)
+    if field.type is NEVER:
+        raise UnreachableError
+    slots = [slot_of(name, *leaf) for leaf in enumerate(field.type.leaves)]
+    held = Value(field.type, tuple(frame.block.add(ir.ReadSlot(s), s.primitive) for s in slots))
     declared = subject.declarations.typed.get(name)
     if declared is not None and declared.shape is None:
-        return frame.run(_PYTHON_NUMBERS[declared.dtype.kind], own)
-    return _own_or_inherited(frame, own, env, defined, name)
+        return frame.run(_PYTHON_NUMBERS[declared.dtype.kind], held)
+    return held
+
+
+def set_own(frame: Frame, owner: Value, attribute: str, value: Value) -> None:
+    if isinstance(owner.type, Component):
+        name = frame.program.subject.components.name_of(owner.type.value, attribute)
+        _assign_to_env(frame, name, value)
+    else:
+        frame.store(owner, attribute, value)
 
 
 def get(frame: Frame, owner: Value, name: str) -> Value:
@@ -309,7 +336,7 @@ def _refuse_if_certain(frame: Frame, owner: Value, name: str) -> None:
     of = owner.type
     if frame.is_library:
         raise RefusedError(f"this does not compile for a {name_of(of)}.")
-    if isinstance(of, Constant) and of.value is frame.program.subject.env:
+    if isinstance(of, Component) and isinstance(of.value, Environment):
         label, known = (
             f"the env has no attribute `{name}`, and no code sets one.",
             [*vars(of.value), *dir(type(of.value))],
@@ -325,13 +352,13 @@ def _refuse_if_certain(frame: Frame, owner: Value, name: str) -> None:
 def assign(frame: Frame, owner: Value, name: str, value: Value, hooked: bool = True) -> None:
     """`owner.name = value`, for an owner of one kind. `object.__setattr__` is not `hooked`."""
     of, cls = owner.type, class_of(owner.type)
-    is_env = isinstance(of, Constant) and of.value is frame.program.subject.env
+    is_env = isinstance(of, Component)
     hook = class_attribute(frame, of, "__setattr__")
     if hooked and isinstance(hook, types.FunctionType) and not (is_env and is_ours(hook)):
         frame.call(constant(hook), owner, constant(name), value)
         return
     defined = class_attribute(frame, of, name)
-    if is_env and name in frame.program.subject.declarations.given:
+    if is_env and issubclass(cls, Environment) and name in frame.program.subject.declarations.given:
         raise RefusedError(
             f"`self.{name}` cannot be assigned in compiled code.",
             "Set it in `initialize`, or from outside with `set_attr`.",
@@ -341,8 +368,8 @@ def assign(frame: Frame, owner: Value, name: str, value: Value, hooked: bool = T
     elif _intercepts(defined) and not is_foreign(type(defined)):
         descriptor = frame.lift(defined, Origin(f"{cls.__name__}.{name}"))
         frame.call(frame.get_attribute(descriptor, "__set__"), owner, value)
-    elif is_env and not _intercepts(defined):
-        _assign_to_env(frame, name, value)
+    elif isinstance(of, Component) and not _intercepts(defined):
+        set_own(frame, owner, name, value)
     elif isinstance(of, Reference) and _can_hold(frame, of, name, defined):
         frame.store(owner, name, value)
     elif isinstance(of, Reference) or tuple_items(of) is not None or is_env or _is_atom(of):
@@ -351,6 +378,7 @@ def assign(frame: Frame, owner: Value, name: str, value: Value, hooked: bool = T
         raise RefusedError(
             f"an attribute of a {name_of(of)} cannot be assigned in compiled code.",
             "Keep the value in an attribute of the env, or of an object that the env holds.",
+            is_shared_write=issubclass(cls, type | types.ModuleType),
         )
 
 
@@ -376,7 +404,8 @@ def _assign_to_env(frame: Frame, name: str, value: Value) -> None:
     if declared is not None:
         form = constant(name), constant(declared.dtype.type), constant(declared.shape)
         value = frame.run(boundary.as_field, value, *form)
-    subject.make_state(name)
+    subject.make_state(name, is_assigned=True)
+    frame.note_access(name, is_assignment=True)
     field = subject.field(name, frame.specialisation)
     assert field is not None
     subject.widen(name, value.type)

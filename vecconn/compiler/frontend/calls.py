@@ -26,7 +26,6 @@ from vecconn.compiler.frontend.types import (
     Resumption,
     Struct,
     Union,
-    class_of,
     is_known,
     known_value,
     members_of,
@@ -42,7 +41,7 @@ from vecconn.compiler.frontend.values import (
 from vecconn.compiler.library import enums, exceptions, functions, registry
 from vecconn.compiler.schema import forms
 from vecconn.compiler.world import MISSING, is_ours
-from vecconn.core.objects import is_foreign, is_plain_class
+from vecconn.core.objects import is_foreign, is_global_stream, is_plain_class
 
 Intrinsic = Callable[..., Value]
 # By the `id` of a function, what emits its IR directly. `intrinsics` fills this.
@@ -50,6 +49,7 @@ INTRINSICS: dict[int, Intrinsic] = {}
 _PURE = {
     *map(id, (abs, min, max, round, len, divmod, pow, sum, ord, chr, str, repr, format)),
     *map(id, (*PRIMITIVES, np.dtype, np.finfo, np.iinfo, np.prod, np.issubdtype, np.result_type)),
+    *map(id, (np.can_cast, np.promote_types)),
     *(id(each) for each in vars(math).values() if callable(each)),
 }
 _MOST_COMBINATIONS = 256
@@ -69,10 +69,11 @@ def call(frame: Frame, callee: Value, arguments: Sequence[Value], keywords: Keyw
         return frame.dispatch(callee, lambda each: call(frame, each, arguments, keywords))
     if isinstance(of, Struct) and of.head is functions.Method:
         function, receiver = callee.items()
-        if issubclass(class_of(receiver.type), functions.SHARED_GENERATORS):
-            raise functions.shared_generator()
         return call(frame, function, [receiver, *arguments], keywords)
     target = of.value if isinstance(of, Constant) else None
+    if is_global_stream(stream := getattr(target, "__self__", None)):
+        method = frame.get_attribute(constant(stream), target.__name__)  # type: ignore[union-attr]
+        return call(frame, method, arguments, keywords)
     if type(target).__name__ == "CPUDispatcher":
         target = frame.world.own_attribute(target, "py_func")
     is_users = isinstance(target, types.FunctionType) and not (
@@ -90,7 +91,7 @@ def call(frame: Frame, callee: Value, arguments: Sequence[Value], keywords: Keyw
     if (folded := _fold(frame, target, arguments, keywords)) is not None:
         return folded
     target = registry.RULES.get(id(target), target)
-    if isinstance(target, types.FunctionType) and not is_foreign(target):
+    if isinstance(target, types.FunctionType) and registry.compiles_as_written(target):
         return _call_function(frame, _live_function(frame, target), arguments, keywords)
     if isinstance(target, type):
         return _construct(frame, target, arguments, keywords)
@@ -254,7 +255,8 @@ def invoke(frame: Frame, body: Body, arguments: Sequence[Value]) -> Value:
     summary = callee.summary
     frame.note_call(callee)
     if summary.refusal is not None:
-        raise RefusedError(*summary.refusal[:2])
+        cause, way_round, _, is_shared_write = summary.refusal
+        raise RefusedError(cause, way_round, is_shared_write)
     if summary.does_nothing:
         return Value(summary.result)
     pairs = zip(arguments, callee.types, strict=True)
@@ -284,7 +286,7 @@ def _construct(frame: Frame, cls: type, arguments: Sequence[Value], keywords: Ke
         assert isinstance(new, types.FunctionType)
         fields = _bind(frame, _live_function(frame, new), [constant(cls), *arguments], keywords)
         return struct(cls, list(fields.values())[1:])
-    if cls is types.SimpleNamespace and not arguments:
+    if (cls is types.SimpleNamespace or (cls is object and not keywords)) and not arguments:
         instance = new_instance(frame, cls)
         for name, value in keywords.items():
             frame.store(instance, name, value)

@@ -7,7 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from vecconn.compiler import ir
-from vecconn.compiler.errors import RUN_AS_PYTHON, CompileError, Refusal, RefusedError
+from vecconn.compiler.errors import (
+    RUN_AS_PYTHON,
+    CompileError,
+    NativeCodeError,
+    Refusal,
+    RefusedError,
+)
 from vecconn.compiler.frontend.code import Edge, Kind, Operation, Stack
 from vecconn.compiler.frontend.flow import Loop, flow_of
 from vecconn.compiler.frontend.frame import Frame
@@ -26,6 +32,7 @@ from vecconn.compiler.frontend.types import (
 )
 from vecconn.compiler.frontend.values import UnreachableError, Value, struct, variables
 from vecconn.compiler.library import cursors, exceptions
+from vecconn.core.objects import is_foreign
 
 Variables = dict[str, Value]
 _UNBOUND = Value(UNBOUND)
@@ -35,6 +42,13 @@ _LONGEST_UNROLLED = 32
 class _Arrival(NamedTuple):
     block: ir.Block
     variables: Variables
+
+
+def is_hidden(function: Specialisation) -> bool:
+    """Whether its lines mean nothing to the user, as those that dataclasses generate do."""
+    code = function.body.code
+    is_generated = code.co_filename == "<string>" and code.co_name.startswith("__")
+    return function.is_library or is_generated or is_foreign(function.body.outermost)
 
 
 class Control(Frame):
@@ -49,10 +63,7 @@ class Control(Frame):
     def __init__(self, program: Program, specialisation: Specialisation) -> None:
         super().__init__(program, specialisation)
         self.flow = flow_of(specialisation.body.code)
-        # Dataclasses generate methods, whose lines mean nothing to the user.
-        self.is_hidden = self.is_library or (
-            self.flow.source.co_filename == "<string>" and self.flow.source.co_name.startswith("__")
-        )
+        self.is_hidden = is_hidden(specialisation)
         self.variables: Variables = {}
         self.returns: list[tuple[ir.Block, Value]] = []
         self.can_fail = False
@@ -128,7 +139,14 @@ class Control(Frame):
             except RefusedError as error:
                 if self.is_hidden:
                     raise
+                if error.is_native:
+                    native = NativeCodeError(error.refusal)
+                    native.passes(self.place, self.specialisation.body.outermost.__module__)
+                    raise native from None
                 self._go_on_after(error.refusal)
+            except NativeCodeError as error:
+                error.passes(self.place, self.specialisation.body.outermost.__module__)
+                raise
             except CompileError:
                 raise
             except Exception as error:
@@ -171,6 +189,8 @@ class Control(Frame):
         if first.kind is not Kind.NEXT:
             return False
         cursor = self.variables[first.arguments[0]]
+        if isinstance(cursor.type, Struct) and cursor.type.head is cursors.UnrolledCursor:
+            return isinstance(cursor.type.items[-1], Constant)
         if not isinstance(cursor.type, Struct) or cursor.type.head is not cursors.TupleCursor:
             return False
         items, position = cursor.items()

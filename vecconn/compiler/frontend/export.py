@@ -6,6 +6,7 @@ from vecconn.compiler.frontend.sites import Site
 from vecconn.compiler.frontend.types import (
     NEVER,
     UNBOUND,
+    Component,
     Constant,
     Member,
     Memory,
@@ -36,7 +37,7 @@ class Exporter:
 
     def node(self, of: Type) -> nodes.Node:
         match of:
-            case Constant():
+            case Constant() | Component():
                 return nodes.Same(of.value)
             case Number():
                 return nodes.Scalar(of.cls)
@@ -93,6 +94,9 @@ def _is_internal(cls: type) -> bool:
 def _builder(of: Struct) -> Callable[..., object] | None:
     if of.head is exceptions.Message:
         return exceptions.Message.in_python
-    return (
-        forms.BUILDERS.get(class_of(of)) if registry.MODELS.get(class_of(of)) is of.head else None
-    )
+    key = next((key for key, model in registry.MODELS.items() if model is of.head), object)
+    if key.__module__.startswith("pandas"):
+        from vecconn.compiler.schema import tables
+
+        return tables.BUILDERS[key]
+    return forms.BUILDERS.get(key)

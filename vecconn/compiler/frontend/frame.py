@@ -103,7 +103,7 @@ class Frame(Builder, abc.ABC):
             items = (ir.literal(primitive, each) for each in value.array.tolist())
             return (ir.Table(primitive, tuple(items)),)
         assert isinstance(of, Struct)
-        parts = value if isinstance(value, tuple) else forms.struct_parts(value)
+        parts = value if isinstance(value, tuple) else self.inference.struct_parts(value)
         assert parts is not None
         if isinstance(parts[0], forms.Numbers) and parts[0].array.size > BAKED_ITEMS:
             return (self.program.pooled(value, of, parts[0].owner),)
@@ -118,9 +118,14 @@ class Frame(Builder, abc.ABC):
                 raise RefusedError(
                     f"this can change `{origin.label}`, which all envs share, and so is read-only.",
                     "Give each env a copy of its own, and change that.",
+                    is_shared_write=True,
                 )
             subject.changed_in_place = True
             subject.make_state(origin.attribute)
+
+    def note_access(self, name: str, is_assignment: bool) -> None:
+        """Of an attribute that is state."""
+        self.specialisation.accesses.setdefault(self.block, []).append((name, is_assignment))
 
     # The heap.
 

@@ -1,7 +1,9 @@
 """Joins types, keeps the facts about sites, and gives live objects their types."""
 
 import enum
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+
+import numpy as np
 
 from vecconn.compiler.errors import RefusedError
 from vecconn.compiler.frontend.constructors import assigned_by_init
@@ -11,6 +13,7 @@ from vecconn.compiler.frontend.types import (
     NEVER,
     UNBOUND,
     UNKNOWN,
+    Component,
     Constant,
     Memory,
     Origin,
@@ -26,8 +29,10 @@ from vecconn.compiler.library import registry
 from vecconn.compiler.schema import forms
 from vecconn.compiler.schema.nodes import ITEM
 from vecconn.compiler.world import MISSING, World, is_ours
+from vecconn.core.objects import is_table
 
 _DEEPEST = 40
+_TABLE = Origin("the data of a pandas table")
 
 
 def is_plain_key(key: object) -> bool:
@@ -41,14 +46,14 @@ class Inference:
     """The types of one program.
 
     Args:
-        root: The env, which is a constant wherever it turns up.
+        components: The `id`s of the objects that the env is made of.
         owner: For an object inside the env's state, the constant that it is also part of, if any.
     """
 
     def __init__(
-        self, world: World, root: object, owner: Callable[[object], Origin | None]
+        self, world: World, components: Collection[int], owner: Callable[[object], Origin | None]
     ) -> None:
-        self.world, self.root, self.owner = world, root, owner
+        self.world, self.components, self.owner = world, components, owner
         self._live: dict[tuple[int, bool], Site] = {}
         self._parts: dict[int, forms.Parts] = {}
         self._assigned: dict[type, frozenset[str]] = {}
@@ -224,23 +229,34 @@ class Inference:
         """The type of a constant from `origin`, or else of a value that state may hold."""
         if value is MISSING:
             return UNBOUND
-        if value is self.root:
-            return Constant(value)
+        if id(value) in self.components:
+            return Component(value)
+        if type(value) is np.str_:
+            value = str(value)
         if type(value) in forms.NUMBERS or type(value) is str or isinstance(value, enum.Enum):
             return Constant(value) if origin else widened(Constant(value))
         if forms.is_record(value):
             return self._describe_record(value, origin or self.owner(value))
         if isinstance(value, tuple) and (type(value) is tuple or hasattr(value, "_fields")):
             return Struct(type(value), (self.describe(item, origin) for item in value))
-        parts = forms.struct_parts(value)
+        parts = self.struct_parts(value)
         if parts is None:
             return Constant(value)
-        model = registry.MODELS[type(value)]
+        model = registry.MODELS[forms.model_key(value)]
+        if is_table(value):
+            # Its names and units are part of its type, and nothing in it can be written.
+            return Struct(model, (self.describe(part, _TABLE) for part in parts))
         if not isinstance(parts[0], forms.Numbers):
             return Struct(model, (self.describe(part, origin) for part in parts))
         origin = origin or self.owner(parts[0].owner)
         data = Memory(parts[0].array.dtype.type, frozenset([origin]) if origin else FRESH)
         return Struct(model, (data, *(self.describe(part, Origin("")) for part in parts[1:])))
+
+    def struct_parts(self, value: object) -> tuple[object, ...] | None:
+        """The parts of a table are made anew each time, and constants need an identity."""
+        if is_table(value):
+            return self.world.read(forms.read_struct_parts, value)  # type: ignore[return-value]
+        return forms.struct_parts(value)
 
     def _describe_record(self, value: object, origin: Origin | None) -> Type:
         key = id(value), origin is None

@@ -10,7 +10,7 @@ from vecconn.compiler import graphs, ir
 from vecconn.compiler.errors import RefusedError
 from vecconn.compiler.frontend import attributes, calls, displays, intrinsics, operators, tuples
 from vecconn.compiler.frontend.code import Edge, Kind, Operation
-from vecconn.compiler.frontend.control import Control
+from vecconn.compiler.frontend.control import Control, is_hidden
 from vecconn.compiler.frontend.frame import NO_KEYWORDS, Keywords
 from vecconn.compiler.frontend.program import Program, Specialisation, Summary
 from vecconn.compiler.frontend.types import (
@@ -53,12 +53,12 @@ _DONE = Constant(cursors.DONE)
 
 def interpret(program: Program, specialisation: Specialisation) -> Summary:
     specialisation.callees, specialisation.refusals, specialisation.python_calls = {}, [], {}
+    specialisation.accesses = {}
     try:
         return Interpreter(program, specialisation).summarise()
     except RefusedError as error:
         program.has_refused = True
-        code = specialisation.body.code
-        if specialisation.is_library or code.co_filename == "<string>":
+        if is_hidden(specialisation):
             return Summary(UNKNOWN, refusal=error.refusal)
         place = next(iter(Interpreter(program, specialisation).flow.blocks[0].operations)).place
         specialisation.refusals.append(error.refusal._replace(place=place))
@@ -96,7 +96,8 @@ class Interpreter(Control):
         if specialisation.recursive:
             function.too_deep = self.status_of(RecursionError, "maximum recursion depth exceeded")
         straight = len(function.blocks) == 1 and isinstance(entry.exit, ir.Return)
-        does_nothing = straight and not result.leaves and not any(map(_acts, entry.instructions))
+        acts = specialisation.accesses or any(map(_acts, entry.instructions))
+        does_nothing = straight and not result.leaves and not acts
         can_fail = self.can_fail or specialisation.recursive
         return Summary(result, can_fail, does_nothing, self.runs_user_code)
 
@@ -206,6 +207,7 @@ class Interpreter(Control):
             raise RefusedError(
                 f"this changes `{self.operation.name}`, which all envs share.",
                 "Keep the value in an attribute of the env.",
+                is_shared_write=True,
             )
         self.store(cell, "value", value)
         return cell
@@ -333,10 +335,11 @@ class Interpreter(Control):
         return self.dispatch_all([callee, items], spread)
 
     def on_unsupported(self) -> None:
-        ways_round = {"global": "Keep the value in an attribute of the env."}
-        way_round = ways_round.get(self.operation.name.rpartition(" ")[2])
         cause = f"{self.operation.name} does not compile."
-        raise RefusedError(cause, way_round) if way_round else RefusedError(cause)
+        if self.operation.name.endswith(" global"):
+            way_round = "Keep the value in an attribute of the env."
+            raise RefusedError(cause, way_round, is_shared_write=True)
+        raise RefusedError(cause)
 
     # The ends of blocks.
 

@@ -19,6 +19,7 @@ from vecconn.compiler.frontend.types import (
     INT,
     PRIMITIVES,
     UNBOUND,
+    Component,
     Constant,
     Member,
     Memory,
@@ -40,6 +41,7 @@ from vecconn.compiler.frontend.values import UnreachableError, Value, boolean, c
 from vecconn.compiler.kernel import PYTHON_ERRORS, Failure
 from vecconn.compiler.library import exceptions, functions, primitives, registry, syntax
 from vecconn.compiler.schema.nodes import ITEM
+from vecconn.compiler.world import is_ours
 
 NONE = constant(None)
 
@@ -282,9 +284,22 @@ def report(frame: Frame, cls: Value, arguments: Value) -> None:
 @intrinsic(primitives.in_python)
 def _in_python(frame: Frame, function: Value, like: Value, *arguments: Value) -> Value:
     given = struct(tuple, arguments)
+    _refuse_changing_components(frame, given.type)
     if like.type != Constant(...):
         return _in_python_as(frame, function, like, given)
     return _split(frame, given, lambda each: _in_python_as(frame, function, like, each))
+
+
+def _refuse_changing_components(frame: Frame, passed: Type) -> None:
+    """Python would see them as they were made."""
+    for each in frame.inference.reachable([passed]):
+        if isinstance(each, Component):
+            state = frame.program.subject.state_within(each.value, frame.specialisation)
+            if any("_np_random" not in name for name in state):
+                raise RefusedError(
+                    f"the {name_of(each)} itself cannot be shown or handed to Python here.",
+                    "Pass the attributes that you need.",
+                )
 
 
 def _split(frame: Frame, value: Value, handle: Callable[[Value], Value]) -> Value:
@@ -439,14 +454,58 @@ def _copy_fields(frame: Frame, source: Value, convert: Value, target: Value) -> 
     def converted(held: Value) -> Value:
         return held if held.type is UNBOUND else frame.call(convert, held)
 
-    for name in frame.inference.field_names(_site(source).site, frame.specialisation):
-        held = frame.load(source, name)
+    for name in _given(_field_names(frame, source)):
+        held = attributes.own(frame, source, name)
         frame.store(target, name, frame.dispatch(held, converted))
     return NONE
 
 
+@intrinsic(primitives.field_names)
+def _field_names(frame: Frame, instance: Value) -> Value:
+    of = instance.type
+    if isinstance(of, Component):
+        state = frame.program.subject.state_within(of.value, frame.specialisation)
+        names = [*frame.world.own_names(of.value), *(name for name in state if "." not in name)]
+        return constant(tuple(dict.fromkeys(names)))
+    if not isinstance(of, Reference) or is_ours(of.site.cls):
+        raise RefusedError(f"a {name_of(of)} cannot leave compiled code.", "Give plain data.")
+    return constant(tuple(frame.inference.field_names(of.site, frame.specialisation)))
+
+
+@intrinsic(primitives.own_attribute)
+def _own_attribute(frame: Frame, instance: Value, name: Value, default: Value) -> Value:
+    held = attributes.own(frame, instance, _given(name, "the attribute's name"))
+    return frame.dispatch(held, lambda each: default if each.type is UNBOUND else each)
+
+
+@intrinsic(primitives.set_own_attribute)
+def _set_own_attribute(frame: Frame, instance: Value, name: Value, value: Value) -> Value:
+    attributes.set_own(frame, instance, _given(name, "the attribute's name"), value)
+    return NONE
+
+
+@intrinsic(primitives.root)
+def _root(frame: Frame) -> Value:
+    return Value(Component(frame.program.subject.components.root))
+
+
+@intrinsic(primitives.is_state)
+def _is_state(frame: Frame, component: Value, attribute: Value) -> Value:
+    assert isinstance(component.type, Component)
+    state = frame.program.subject.state_within(component.type.value, frame.specialisation)
+    return constant(_given(attribute) in state)
+
+
+@intrinsic(primitives.token_of)
+def _token_of(frame: Frame, value: Value) -> Value:
+    assert isinstance(value.type, Constant)
+    return constant(frame.program.tokens.setdefault(value.type, len(frame.program.tokens)))
+
+
 @intrinsic(primitives.site_name)
 def _site_name(frame: Frame, record: Value) -> Value:
+    if isinstance(record.type, Component):
+        return constant(f"component {id(record.type.value)}")
     site = _site(record).site.find()
     site.names.readers.add(frame.specialisation)
     return constant(f"site {id(site)}")

@@ -12,6 +12,7 @@ from vecconn.compiler.frontend.frame import Frame
 from vecconn.compiler.frontend.numbers import MIRRORED, Operator
 from vecconn.compiler.frontend.types import (
     UNKNOWN,
+    Component,
     Constant,
     Member,
     Memory,
@@ -203,7 +204,7 @@ def is_same(frame: Frame, left: Value, right: Value) -> Value:
         a, b = pair
         if a.type.kind != b.type.kind:
             return constant(False)
-        if isinstance(a.type, Constant) and isinstance(b.type, Constant):
+        if isinstance(a.type, Constant | Component) and isinstance(b.type, Constant | Component):
             return constant(a.type == b.type)
         is_flag = class_of(a.type) in (bool, np.bool_)
         if is_flag or any(isinstance(each.type, Reference | Member | Memory) for each in pair):

@@ -2,7 +2,7 @@
 
 import sys
 import types
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from vecconn.compiler import graphs, ir
@@ -12,6 +12,7 @@ from vecconn.compiler.frontend.sites import Fact, Site
 from vecconn.compiler.frontend.subject import Subject
 from vecconn.compiler.frontend.types import (
     NEVER,
+    Constant,
     Reference,
     Struct,
     Type,
@@ -62,6 +63,7 @@ class Specialisation(Fact):
         parent: The one whose call first asked for this.
         is_reentered: Whether a function that it calls has asked for it again.
         sites: Those of the objects that it makes, by the operation that makes them.
+        accesses: By block, the attributes of the env that it reads or assigns, in order.
         eager: The operations whose array results must not wait for their consumers.
     """
 
@@ -77,6 +79,7 @@ class Specialisation(Fact):
         self.callees: dict[Specialisation, None] = {}
         self.refusals: list[Refusal] = []
         self.sites: dict[Hashable, Site] = {}
+        self.accesses: dict[ir.Block, list[tuple[str, bool]]] = {}
         self.eager: set[object] = set()
         self.python_calls: dict[int, None] = {}
 
@@ -92,6 +95,7 @@ class Program:
 
     Attributes:
         pool: The constant objects whose addresses the code uses, with their types.
+        tokens: The constants that tapes refer to by number.
         has_refused: Whether any value may be unknown.
         catches: Whether the user's code handles exceptions.
     """
@@ -106,6 +110,7 @@ class Program:
         self.places: dict[Place, int] = {}
         self.pool: list[tuple[object, Type]] = []
         self.python_calls: list[PythonCall] = []
+        self.tokens: dict[Constant, int] = {}
         self.catches, self.catching = False, Fact()
         self.has_refused = False
         self.entries: dict[str, Specialisation] = {}
@@ -115,7 +120,8 @@ class Program:
         self._pooled: dict[int, int] = {}
         self._makes_objects: set[types.CodeType] = set()
 
-    def add_entry(self, name: str, function: types.FunctionType, *types_: Type) -> None:
+    def add_entry(self, name: str, function: Callable[..., object], *types_: Type) -> None:
+        assert isinstance(function, types.FunctionType)
         code = function.__code__
         body = Body(code, function, 0, code.co_varnames[: code.co_argcount])
         self.entries[name] = Specialisation(body, types_, None)
@@ -133,9 +139,15 @@ class Program:
     def reached(self) -> list[Specialisation]:
         return graphs.postorder(self.entries.values(), lambda each: each.callees)
 
-    def refusals(self) -> list[Refusal]:
-        found = [refusal for each in self.reached() for refusal in each.refusals]
-        return found + [e.summary.refusal for e in self.entries.values() if e.summary.refusal]
+    def specialisation_of(self, function: Callable[..., object]) -> Specialisation | None:
+        """Of a function that is called in one place."""
+        return next((each for each in self.reached() if each.body.outermost is function), None)
+
+    def refusals(self, entries: Iterable[str] | None = None) -> list[Refusal]:
+        roots = [self.entries[name] for name in entries or self.entries]
+        reached = graphs.postorder(roots, lambda each: each.callees)
+        found = [refusal for each in reached for refusal in each.refusals]
+        return found + [each.summary.refusal for each in roots if each.summary.refusal]
 
     def exposed_types(self) -> list[Type]:
         """What Python reads or writes: state, constants, and all that is passed to it."""

@@ -4,12 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from vecconn.compiler import ir
+from vecconn.compiler.components import Components
 from vecconn.compiler.frontend.inference import Inference
 from vecconn.compiler.frontend.sites import Fact, Field, Reader
 from vecconn.compiler.frontend.types import Origin, Type
 from vecconn.compiler.launcher.plan import Declared
 from vecconn.compiler.ownership import Owners, outside_objects
 from vecconn.compiler.world import MISSING, World
+
+Samples = Mapping[str, Sequence[object]]
 
 
 class Declarations(NamedTuple):
@@ -19,12 +22,14 @@ class Declarations(NamedTuple):
         given: The types of attributes that the launcher provides, and that code cannot assign.
         structural: The options that must not change.
         samples: For attributes that differ between envs, values that they must be able to hold.
+        first_samples: The same, for the time before an env's first reset.
     """
 
     typed: Mapping[str, Declared] = {}
     given: Mapping[str, Type] = {}
     structural: frozenset[str] = frozenset()
-    samples: Mapping[str, Sequence[object]] = {}
+    samples: Samples = {}
+    first_samples: Samples = {}
 
 
 def slot_of(name: str, leaf: int, primitive: ir.Primitive) -> ir.Slot:
@@ -36,6 +41,8 @@ class Subject:
 
     Args:
         changing: Attributes that an earlier attempt found to be state.
+        set_by_reset: The state whose first value is taken to be of no account, until
+            `keep_first_value` says otherwise. If it is not None, what code assigns joins it.
 
     Attributes:
         changed_in_place: Whether a constant turned out to be written. Its type may have spread by
@@ -43,19 +50,30 @@ class Subject:
     """
 
     def __init__(
-        self, env: object, declarations: Declarations, changing: Iterable[str] = ()
+        self,
+        components: Components,
+        world: World,
+        declarations: Declarations,
+        changing: Iterable[str] = (),
+        set_by_reset: Iterable[str] | None = None,
     ) -> None:
-        self.env, self.declarations, self.world = env, declarations, World(env)
-        self.changing = {*changing, *declarations.typed, *declarations.samples}
+        self.components, self.declarations, self.world = components, declarations, world
+        self.varying = {*declarations.samples, *declarations.first_samples}
+        self.changing = {*changing, *declarations.typed, *self.varying}
+        self.set_by_reset, self._drops_first_values = (
+            set(set_by_reset or ()),
+            set_by_reset is not None,
+        )
         self.changed_in_place = False
-        self.inference = Inference(self.world, env, self._owner)
+        self.inference = Inference(world, components.ids, self._owner)
         self.fields: dict[str, Field] = {}
         self._constants: dict[str, Fact] = {}
+        self._any_state = Fact()
         self._owners: Owners | None = None
 
     def _owner(self, value: object) -> Origin | None:
         if self._owners is None:
-            self._owners = Owners(self.env, self.changing)
+            self._owners = Owners(self.components, self.changing)
         found = self._owners.of(value)
         return None if found is None else Origin(*found)
 
@@ -65,6 +83,12 @@ class Subject:
     def constant_names(self) -> set[str]:
         """The attributes whose values, or absence, the code relies on."""
         return self._constants.keys() - self.changing
+
+    def state_within(self, component: object, reader: Reader) -> list[str]:
+        """The paths from a component to the attributes that are state."""
+        self._any_state.readers.add(reader)
+        prefix = self.components.name_of(component, "")
+        return sorted(n.removeprefix(prefix) for n in self.changing if n.startswith(prefix))
 
     def field(self, name: str, reader: Reader | None) -> Field | None:
         """The field that holds an attribute, if that is state."""
@@ -85,15 +109,26 @@ class Subject:
         declared = self.declarations.typed.get(name)
         if declared is not None and declared.shape is None:
             return describe(declared.dtype.type(0), None)
-        self.world.read(outside_objects, self.env, (name, tuple(sorted(self.changing))))
-        values = [vars(self.env).get(name, MISSING), *self.declarations.samples.get(name, ())]
+        values = list(self.declarations.samples.get(name, ()))
+        if name not in self.set_by_reset:
+            self.world.read(outside_objects, self.components, (name, tuple(sorted(self.changing))))
+            first = self.components.attributes.get(name, MISSING)
+            values = [first, *self.declarations.first_samples.get(name, ()), *values]
         return self.inference.join_all(describe(value, None) for value in values)
 
-    def make_state(self, name: str) -> None:
+    def keep_first_value(self, name: str) -> None:
+        self.set_by_reset.remove(name)
+        if name in self.fields:
+            self.widen(name, self._initial(name))
+
+    def make_state(self, name: str, is_assigned: bool = False) -> None:
         if name not in self.changing:
             self.changing.add(name)
+            if is_assigned and self._drops_first_values:
+                self.set_by_reset.add(name)
             self._owners = None
             self._constants.get(name, Fact()).changed()
+            self._any_state.changed()
 
     def widen(self, name: str, stored: Type) -> None:
         field = self.fields[name]

@@ -103,6 +103,16 @@ class Constant(Type):
         return self.identity
 
 
+class Component(Type):
+    """One of the objects that the env is made of. Its attributes are the subject's."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value, self.kind, self.leaves = value, (Component, id(value)), ()
+        self.hash = hash(id(value))
+
+
 class Number(Type):
     """A Python or NumPy scalar. `int` and `np.int64` are different types."""
 
@@ -262,7 +272,7 @@ def number_class(of: Type) -> type | None:
 def class_of(of: Type) -> type:
     """What `type()` gives in Python."""
     match of:
-        case Constant():
+        case Constant() | Component():
             return type(of.value)
         case Number() | Member():
             return of.cls

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vecconn.compiler.launcher import control
-from vecconn.compiler.library.primitives import cast, memory_at, pick
+from vecconn.compiler.library.primitives import cast, dynamic, memory_at, pick
 from vecconn.compiler.library.registry import Value, unchecked
 
 
@@ -15,7 +15,7 @@ def has_invalid_action(words: int, count: int, layout: Value) -> int:
     Those are None for a Box, which only must not hold NaN. One number stands for all items.
     """
     agents, leaves = layout
-    table, invalid = memory_at(words, np.int64), 0
+    table, invalid = memory_at(words, np.int64), dynamic(0)
     for position, element, size, lows, highs in leaves:
         items = memory_at(int(table[control.COLUMNS + 2 * position]), element)
         for row in range(count * agents):

@@ -29,6 +29,6 @@ CHANGE_MASK, CHANGE_SOURCE, CHANGE_TARGET, CHANGE_BYTES = range(4)
 CHANGE_WORDS = 4
 # A schedule is these addresses. Each of its rows is a random stream, and then the seed of that.
 # A row of zeros lets the env's stream go on.
-NEXT_ROWS, STOP_ROWS, ROWS, STREAMS, SEEDS, SEEDS_USED = range(6)
+NEXT_ROWS, STOP_ROWS, ROWS, STREAMS, SEEDS, SEEDS_USED, IS_SEEDED = range(7)
 # A tile's failure is its status, and above that its row counted down, so the first is the largest.
 ROW_SHIFT = 32

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from vecconn.compiler.launcher import heaps, seeding, threads
+from vecconn.compiler.launcher import heaps, tapes, threads
 from vecconn.compiler.library.primitives import external
+from vecconn.compiler.library.random import seeding
 
 EntryPoint = Callable[[int, int, int], int]
 
@@ -26,5 +27,7 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
     "run": _for_python(threads.run),
     "start_streams": _for_python(seeding.start_streams),
     "release": _for_python(heaps.release),
+    "gather_tapes": _for_python(tapes.gather),
+    "release_tapes": _for_python(tapes.release),
     "grow": heaps.grow,
 }

@@ -2,15 +2,17 @@
 
 import math
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from vecconn.compiler.components import Components
 from vecconn.compiler.errors import CompileError
+from vecconn.compiler.schema import tape
 from vecconn.core.buffers import COLUMNS, PER_ENV
-from vecconn.core.definition import TrainingDefinition
+from vecconn.core.definition import Agents, TrainingDefinition
 from vecconn.core.seeding import STREAM_WORDS
 from vecconn.core.spaces import OBJECT, children, leaves_of
 from vecconn.environment import base
@@ -20,6 +22,8 @@ from vecconn.environment.fields import STATE, Array, Scalar, Shared
 # output that starts at zero; "memory" is never copied; "uniform" is one word for all envs.
 Role = typing.Literal["state", "input", "output", "cleared", "memory", "uniform"]
 STREAM_SLOT = "self.np_random.0"
+# A Gymnasium env's `step` and `reset` each have their own tapes.
+STEP, RESET = "step", "reset"
 
 
 class Column(NamedTuple):
@@ -79,6 +83,7 @@ class Interface(NamedTuple):
     action: Branch | Leaf
     observations: tuple[Leaf, ...]
     infos: tuple[Info, ...]
+    numpy_actions: bool
 
 
 class Declared(NamedTuple):
@@ -94,27 +99,45 @@ class Variation(NamedTuple):
     Attributes:
         samples: For attributes that may differ between envs, values that they must be able to hold.
         aliased: The attributes that share objects with others, and so must be on the heap.
+        first_samples: The same as `samples`, for the time before an env's first reset.
     """
 
     samples: Mapping[str, Sequence[object]] = {}
     aliased: frozenset[str] = frozenset()
+    first_samples: Mapping[str, Sequence[object]] = {}
 
 
 def final_name(column: str) -> str:
     return f"final.{column}"
 
 
-class Plan:
-    """The interface of one environment class, for one choice of its structural options."""
+def tape_name(moment: str, what: str) -> str:
+    return f"{moment} tape of {what}"
 
-    def __init__(self, env: base.Environment) -> None:
-        self.env, self.title = env, type(env).__name__
-        self.agents = base.agents_of(env)
+
+class Plan:
+    """The interface of a kernel: the columns that some spaces need.
+
+    Attributes:
+        observations: The columns of the observation's leaves, but for those that hold objects.
+        per_env: The columns for an env's seeds and the like, which `Buffers` does not have.
+        typed: The attributes that keep a declared dtype.
+        shared: The arrays that all envs read, with their dtypes and numbers of axes.
+        structural: The options that cannot change.
+        untyped: Declared state that is no number and no array. Its type comes from the code.
+    """
+
+    numpy_actions = False
+
+    def __init__(self, title: str, components: Components, agents: Agents) -> None:
+        self.title, self.components, self.agents = title, components, agents
+        self.typed: dict[str, Declared] = {}
+        self.shared: dict[str, tuple[np.dtype[np.generic], int]] = {}
+        self.structural: set[str] = set()
+        self.untyped: list[str] = []
         definition = TrainingDefinition([self.agents])
         if len(definition.groups) > 1:
             raise self._refuse("its agents have different spaces; give them the same ones")
-        if type(env).seed is not base.Environment.seed:
-            raise self._refuse("it overrides `seed`; draw from `self.np_random` in `reset`")
         self.columns: dict[str, Column] = {}
         group = definition.group
         # Observations come first: the kernel swaps their addresses at each step.
@@ -134,14 +157,25 @@ class Plan:
             self._add(name, (1 if is_per_env else len(self.agents),), np.dtype(dtype), "state")
         streams = Column("streams", (STREAM_WORDS,), np.dtype(np.uint64), "memory", STREAM_SLOT)
         self.columns["streams"] = streams
+        seeds = self._add("seeds", (), np.dtype(np.uint64), "memory")
+        self.per_env = [streams, seeds, self._add("is_seeded", (), np.dtype(np.bool_), "memory")]
         leaves = tuple(Leaf(c.name, c.shape[1:], c.dtype.type) for c in self.observations)
-        is_multi_agent = isinstance(env, base.MultiAgentEnvironment)
+        is_multi_agent = isinstance(components.root, base.MultiAgentEnvironment)
         self.interface = Interface(
-            definition.agents, is_multi_agent, observation, action, leaves, infos
+            definition.agents,
+            is_multi_agent,
+            observation,
+            action,
+            leaves,
+            infos,
+            self.numpy_actions,
         )
-        self._read_fields()
+
+    @property
+    def key(self) -> str:
+        """All of the plan that a kernel depends on."""
         bounds = [np.asarray(leaf.integer_range()).tolist() for leaf in self.action_leaves]
-        self.key = repr((self.interface, bounds, self.typed, self.shared, sorted(self.structural)))
+        return repr((self.interface, bounds, self.typed, self.shared, sorted(self.structural)))
 
     def _refuse(self, reason: str) -> CompileError:
         return CompileError(
@@ -187,13 +221,15 @@ class Plan:
             found.append(Info(key, values, Leaf(marks.name, (), np.bool_)))
         return tuple(found)
 
-    def _read_fields(self) -> None:
-        env = self.env
-        self.typed: dict[str, Declared] = {}
-        self.shared: dict[str, tuple[np.dtype[np.generic], int]] = {}
-        self.structural: set[str] = set()
-        # State that is no number and no array. Its type comes from the code.
-        self.untyped: list[str] = []
+
+class NativePlan(Plan):
+    """For a `@vecconn.compiled` class, with one choice of its structural options."""
+
+    def __init__(self, env: base.Environment) -> None:
+        self.env, agents = env, base.agents_of(env)
+        super().__init__(type(env).__name__, Components({"": env}, env._arguments), agents)
+        if type(env).seed is not base.Environment.seed:
+            raise self._refuse("it overrides `seed`; draw from `self.np_random` in `reset`")
         for name, field in env._fields.items():
             match field:
                 case Array():
@@ -207,3 +243,40 @@ class Plan:
                     self.structural.add(name)
                 case Scalar() if field.default is STATE:
                     self.untyped.append(name)
+
+
+class GymnasiumPlan(Plan):
+    """For a `gymnasium.Env` as it is.
+
+    Args:
+        sample_resets: Gives the values that `reset`, run as Python, leaves in the attributes that
+            it changes. It is told why `reset` does not compile.
+
+    Attributes:
+        objects: The names of the observation's leaves that hold objects, such as text.
+    """
+
+    numpy_actions = True
+
+    def __init__(
+        self,
+        title: str,
+        components: Components,
+        agents: Agents,
+        sample_resets: Callable[[CompileError], Mapping[str, Sequence[object]]],
+    ) -> None:
+        self.objects: list[str] = []
+        self.sample_resets = sample_resets
+        super().__init__(title, components, agents)
+        self.per_env.append(self._add("was_reset", (), np.dtype(np.bool_), "memory"))
+        for what in ["info", *self.objects]:
+            for moment in (STEP, RESET):
+                name = tape_name(moment, what)
+                header = self._add(name, (tape.HEADER_WORDS,), np.dtype(np.int64), "memory")
+                self.per_env.append(header)
+
+    def _leaf(self, name: str, space: spaces.Space[object], role: Role) -> Leaf:
+        if role == "output" and leaves_of(space)[0].dtype is OBJECT:
+            self.objects.append(name)
+            return Leaf(name, (), object)
+        return super()._leaf(name, space, role)

@@ -72,14 +72,16 @@ def _copy(target: Value, source: Value) -> None:
     copy_items(target.memory, target.offset, source.memory, source.offset, source.size)
 
 
-def _action(part: Branch | Leaf, agent: int) -> Value:
+def _action(interface: Interface, part: Branch | Leaf, agent: int) -> Value:
     """The env may keep or change its action, so arrays are copies."""
     if isinstance(part, Leaf):
         array = slots.entry(part, agent)
-        return array.copy() if part.shape else creation.as_python(array.at(()))
+        if part.shape:
+            return array.copy()
+        return array.at(()) if interface.numpy_actions else creation.as_python(array.at(()))
     values: tuple[Item, ...] = ()
     for each in part.parts:
-        values = joined(values, (_action(each, agent),))
+        values = joined(values, (_action(interface, each, agent),))
     if not part.is_dict:
         return values
     entries = dicts.fixed()
@@ -93,11 +95,11 @@ def _actions(interface: Interface) -> Value:
     if count > _FEW_AGENTS:
         actions = sequences.with_room(list, count)
         for agent in range(count):
-            actions.items[agent] = _action(interface.action, agent)
+            actions.items[agent] = _action(interface, interface.action, agent)
     else:
         actions = ()
         for agent in sequences.indices(count):
-            actions = joined(actions, (_action(interface.action, agent),))
+            actions = joined(actions, (_action(interface, interface.action, agent),))
     return slots.ByAgent(interface.agents, actions.item_at)
 
 
@@ -116,7 +118,7 @@ def _reward(given: Value) -> float:
     try:
         return as_real(given)
     except TypeError:
-        raise ValueError("`out.reward` must be a number.") from None
+        raise ValueError("The reward must be a number.") from None
 
 
 def step_row(env: Value, interface: Interface) -> None:
@@ -129,7 +131,7 @@ def step_row(env: Value, interface: Interface) -> None:
         for agent in range(table.agents):
             table.present[agent] = bool(results.present[agent])
     elif machine(bool, "likely", table.running[0]):
-        _check_returned(env.step(_action(interface.action, 0), _out(interface, results)))
+        _check_returned(env.step(_action(interface, interface.action, 0), _out(interface, results)))
     for agent in range(table.agents):
         table.rewards[agent] = _reward(results.reward[agent])
         table.terminated[agent] = bool(results.terminated[agent])

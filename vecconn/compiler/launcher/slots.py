@@ -35,19 +35,24 @@ def _read(part: Branch | Leaf, agent: int) -> Value:
     return Parts(part, agent) if isinstance(part, Branch) else core.unwrapped(entry(part, agent))
 
 
+def write_leaf(leaf: Leaf, agent: int, value: Value, label: str) -> None:
+    stored = boundary.as_stored(value, label, leaf.element, leaf.shape)
+    elementwise.assign(entry(leaf, agent), stored)
+
+
+def part_of(branch: Branch, position: int, value: Value) -> Item:
+    try:
+        return value[branch.keys[position]]
+    except (LookupError, TypeError):
+        raise ValueError(f"The {branch.label} needs the parts {branch.keys}.") from None
+
+
 def _write(part: Branch | Leaf, agent: int, value: Value) -> None:
     if isinstance(part, Leaf):
-        label = f"`out.{part.column}`"
-        elementwise.assign(
-            entry(part, agent), boundary.as_stored(value, label, part.element, part.shape)
-        )
+        write_leaf(part, agent, value, f"`out.{part.column}`")
         return
     for position in sequences.indices(len(part.keys)):
-        try:
-            item = value[part.keys[position]]
-        except (LookupError, TypeError):
-            raise ValueError(f"`out.{part.label}` needs the parts {part.keys}.") from None
-        _write(part.parts[position], agent, item)
+        _write(part.parts[position], agent, part_of(part, position, value))
 
 
 @struct("branch")

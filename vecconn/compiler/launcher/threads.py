@@ -58,6 +58,7 @@ def _take_seed(schedule: int, env: int) -> None:
             streams = words_at(int(parts[c.STREAMS]))
             copy_items(streams, env * STREAM_WORDS, rows, first, STREAM_WORDS)
             words_at(int(parts[c.SEEDS]))[env] = rows[first + STREAM_WORDS]
+            memory_at(int(parts[c.IS_SEEDED]), np.bool_)[env] = True
         words_at(int(parts[c.SEEDS_USED]))[env] += 1
         following[env] += 1
 

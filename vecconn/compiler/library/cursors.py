@@ -8,10 +8,11 @@ import enum
 from collections.abc import Callable
 
 from vecconn.compiler.library import enums
-from vecconn.compiler.library.primitives import dynamic, pick, refuse
+from vecconn.compiler.library.primitives import dynamic, known, pick, refuse
 from vecconn.compiler.library.registry import Item, Value, struct, unchecked
 
 DONE = object()
+_FEW_NAMES = 16
 # By the `id` of a builtin, the routine that gives its cursor where a loop takes it straight away.
 DIRECT: dict[int, Callable[..., object]] = {}
 
@@ -31,6 +32,27 @@ class TupleCursor(Cursor):
         if self.position < len(self.items):
             return pick(self.items, self.position), TupleCursor(self.items, self.position + 1)
         return DONE
+
+
+@struct("count")
+class UnrolledCursor(Cursor):
+    """Goes through a fixed list or dict. A loop has a copy of its body for each item."""
+
+    item_at: Callable[[int], Item]
+    count: int
+    position: int
+
+    @unchecked
+    def step(self) -> Value:
+        if self.position < self.count:
+            following = UnrolledCursor(self.item_at, self.count, self.position + 1)
+            return self.item_at(self.position), following
+        return DONE
+
+
+def are_few_names(items: tuple[Item, ...]) -> bool:
+    """Whether a loop is best unrolled, so that it can use these as keys and attributes."""
+    return known(items) and 0 < len(items) <= _FEW_NAMES and type(items[0]) is str
 
 
 @struct()

@@ -72,6 +72,9 @@ class View:
         return len(self.entries)
 
     def cursor(self) -> Value:
+        entries, part, keys = self.entries, self.part, fixed_keys(self.entries)
+        if keys is not None and cursors.are_few_names(keys):
+            return cursors.UnrolledCursor(lambda at: entries.part_at(part, at), len(keys), 0)
         return DictCursor(self.entries, self.part, dynamic(0), 1, len(self.entries))
 
     def backwards(self) -> Value:

@@ -1,5 +1,8 @@
 """Imports every part of the library, which registers its rules."""
 
+import importlib
+import sys
+
 from vecconn.compiler.library import (  # noqa: F401
     algorithms,
     builtins,
@@ -9,6 +12,7 @@ from vecconn.compiler.library import (  # noqa: F401
     iterators,
     lists,
     maths,
+    outside,
     sequences,
     sets,
     text,
@@ -21,6 +25,13 @@ from vecconn.compiler.library.arrays import (  # noqa: F401
     reductions,
     shaping,
     slow,
+    strings,
     ufuncs,
 )
-from vecconn.compiler.library.random import distributions, sampling  # noqa: F401
+from vecconn.compiler.library.random import distributions, legacy, sampling  # noqa: F401
+
+
+def import_for_pandas() -> None:
+    """An env can hold a table only if pandas has been imported, which takes too long to do for all."""
+    if "pandas" in sys.modules:
+        importlib.import_module("vecconn.compiler.library.tables")

@@ -2,16 +2,12 @@
 
 import functools
 import operator
-import random
 import types
 import typing
 
-import numpy as np
-
 from vecconn.compiler.errors import RefusedError
 from vecconn.compiler.library.registry import Item, Value, implements, models, struct
-
-SHARED_GENERATORS = random.Random, np.random.RandomState
+from vecconn.core.objects import is_foreign
 
 
 @models(types.MethodType)
@@ -79,18 +75,13 @@ def typing_cast(_: Item, value: Item) -> Item:
     return value
 
 
-def shared_generator() -> RefusedError:
-    return RefusedError(
-        "this draws from a generator that all envs share.", "Draw from `self.np_random`."
-    )
-
-
 def no_rule(function: object) -> RefusedError:
-    if (
-        isinstance(getattr(function, "__self__", None), SHARED_GENERATORS)
-        or function is np.random.seed
-    ):
-        return shared_generator()
+    owner = getattr(function, "__self__", None)
+    if isinstance(function, types.BuiltinFunctionType) and isinstance(owner, types.ModuleType):
+        if not is_foreign(function):
+            error = RefusedError(f"this calls native code, `{owner.__name__}.{function.__name__}`.")
+            error.is_native = True
+            return error
     name = getattr(function, "__name__", type(function).__name__)
     return RefusedError(
         f"`{name}` does not compile.",

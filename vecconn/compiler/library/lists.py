@@ -1,6 +1,6 @@
 """Lists."""
 
-from vecconn.compiler.library import sequences
+from vecconn.compiler.library import cursors, sequences
 from vecconn.compiler.library.primitives import (
     clear_items,
     copy_items,
@@ -66,6 +66,11 @@ class FixedList(_List):
         if len(items) > _MOST_CHOICES and not known(items):
             generalise(self)
         return pick(items, position)
+
+    def cursor(self) -> Value:
+        if cursors.are_few_names(sequences.as_tuple(self)):
+            return cursors.UnrolledCursor(self.item_at, len(self), 0)
+        return cursors.forwards(self)
 
     def cut(self, key: Value) -> Value:
         found = sequences.cut_of(sequences.as_tuple(self), key)

@@ -90,6 +90,34 @@ def copy_fields(source: T, convert: Callable[[Item], Item], target: T) -> None:
     raise NotImplementedError
 
 
+def field_names(instance: Value) -> tuple[str, ...]:
+    """Every attribute that an object of the user's may have of its own."""
+    raise NotImplementedError
+
+
+def own_attribute(instance: Value, name: str, default: Item) -> Item:
+    """What an object holds itself, whatever its class has."""
+    raise NotImplementedError
+
+
+def set_own_attribute(instance: Value, name: str, value: Item) -> None:
+    raise NotImplementedError
+
+
+def root() -> Value:
+    """The first of the env's components."""
+    raise NotImplementedError
+
+
+def is_state(component: Value, attribute: str) -> bool:
+    raise NotImplementedError
+
+
+def token_of(constant: Value) -> int:
+    """The number by which tapes refer to a constant."""
+    raise NotImplementedError
+
+
 def site_name(record: Value) -> str:
     """A name that only objects of the same site have."""
     raise NotImplementedError

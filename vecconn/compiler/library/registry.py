@@ -4,6 +4,8 @@ import types
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeVar, dataclass_transform
 
+from vecconn.core.objects import is_foreign
+
 # A user's own value. A routine gets one kind at a time, so `isinstance` on it is decided early.
 Value = Any
 # A user's value that a routine only keeps or passes on. It may be of several kinds at once.
@@ -30,6 +32,14 @@ OUTLINED: set[types.CodeType] = set()
 UNCHECKED: set[types.CodeType] = set()
 GUARDS: set[types.CodeType] = set()
 _KEPT_ALIVE: list[object] = []
+
+
+# The modules of Python's whose functions are plain enough to need no rules.
+_AS_WRITTEN = {"random", "collections.abc", "_collections_abc"}
+
+
+def compiles_as_written(function: types.FunctionType) -> bool:
+    return function.__module__ in _AS_WRITTEN or not is_foreign(function)
 
 
 class Memory:

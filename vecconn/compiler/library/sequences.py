@@ -31,6 +31,7 @@ from vecconn.compiler.library.registry import (
     unchecked,
 )
 from vecconn.compiler.schema.forms import LONGEST_TUPLE
+from vecconn.core.objects import GENERATORS
 
 # A loop over at most this many items of a tuple or fixed list is unrolled.
 _FEW = 16
@@ -81,7 +82,7 @@ _REALS = (float, np.floating)
 
 def has_identity(value: Value) -> bool:
     """Whether `is` compiles for a value."""
-    plain = (int, float, str, tuple, range, slice, np.generic, np.ndarray, np.random.Generator)
+    plain = (int, float, str, tuple, range, slice, np.generic, np.ndarray, *GENERATORS)
     return not isinstance(value, plain) and not callable(value)
 
 

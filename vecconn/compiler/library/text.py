@@ -234,6 +234,28 @@ def character_of(number: Value) -> Value:
     return _finished(characters)
 
 
+@unchecked
+def unpacked(code: int, bits: int, longest: int) -> Value:
+    """The string whose characters are side by side in an integer, the first lowest."""
+    characters, length = _room(longest), 0
+    for position in sequences.indices(longest):
+        characters[position + 1] = point = code >> bits * position & (1 << bits) - 1
+        length = position + 1 if point else length
+    characters[0] = length
+    return _finished(characters)
+
+
+def _decoded(text: str, encoding: str) -> str:
+    return text.encode("latin-1").decode(encoding)
+
+
+def transcoded(text: Value, encoding: str) -> Value:
+    """What bytes, given a character for each, decode to."""
+    if all(text.point_at(position) < 128 for position in range(len(text))):
+        return text
+    return owned(in_python(_decoded, "", text, encoding))
+
+
 @implements(ord)
 def code_point(character: Value) -> int:
     if not isinstance(character, str) or len(character) != 1:

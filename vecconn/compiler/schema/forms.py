@@ -7,6 +7,7 @@ import ctypes
 import dataclasses
 import enum
 import hashlib
+import random
 import types
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,14 +15,19 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from vecconn.compiler.schema import spelling
 from vecconn.compiler.world import MISSING
-from vecconn.core.objects import is_plain_class, own_attributes
-from vecconn.core.seeding import STREAM_WORDS, generator_of, stream_of
-
-NUMBERS = (
-    *(bool, int, float, np.bool_, np.float32, np.float64),
-    *(np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64),
+from vecconn.core.objects import NUMBERS, is_global_stream, is_plain_class, is_table, own_attributes
+from vecconn.core.seeding import (
+    STREAM_WORDS,
+    TWISTER_WORDS,
+    generator_of,
+    legacy_generator_of,
+    python_generator_of,
+    stream_of,
+    twister_of,
 )
+
 DICTS = (dict, defaultdict, Counter, OrderedDict)
 SETS = (set, frozenset)
 # A tuple up to this length is held in registers, and a longer one on the heap.
@@ -81,6 +87,22 @@ def text_characters(text: str) -> list[int]:
     return [len(text), *map(ord, text)]
 
 
+class ShortStrings:
+    """Stands for the class of the arrays that `spelling` is about."""
+
+
+def model_key(value: object) -> type:
+    """What the library's model of a value is registered under."""
+    is_spelt = isinstance(value, np.ndarray) and spelling.width_of(value.dtype)
+    return ShortStrings if is_spelt else bytes if isinstance(value, bytes) else type(value)
+
+
+def numbers_of(array: np.ndarray) -> np.ndarray:
+    """The memory of a packed array."""
+    items = array.ravel("K")
+    return spelling.spelt(items) if spelling.width_of(array.dtype) else items
+
+
 def _array_parts(array: np.ndarray) -> tuple[object, ...]:
     base = array
     while isinstance(base.base, np.ndarray) and base.base.dtype == array.dtype:
@@ -92,7 +114,7 @@ def _array_parts(array: np.ndarray) -> tuple[object, ...]:
     strides = tuple(each // size for each in array.strides)
     if array.flags.c_contiguous:
         strides = contiguous_strides(array.shape)
-    return Numbers(base.ravel("K"), base), offset, array.shape, strides
+    return Numbers(numbers_of(base), base), offset, array.shape, strides
 
 
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -102,18 +124,34 @@ def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
 def struct_parts(value: object) -> tuple[object, ...] | None:
     """The fields of a value that the library models with a struct."""
     match value:
-        case str() if type(value) is str:
+        case str() if type(value) in (str, np.str_):
             return text_code(value), Numbers(np.array(text_characters(value), np.uint32), value)
         case np.ndarray() if type(value) is np.ndarray:
+            if spelling.width_of(value.dtype):
+                return *_array_parts(value), value.dtype
             usable = value.dtype.type in NUMBERS and value.dtype.isnative
             return _array_parts(value) if usable else None
+        case bytes():
+            return (value.decode("latin-1"),)
         case range() | slice():
             return value.start, value.stop, value.step
-        case types.MethodType():
+        case types.MethodType() if not is_global_stream(value.__self__):
             return value.__func__, value.__self__
         case np.random.Generator() if type(value.bit_generator) is np.random.PCG64:
             return (Numbers(np.array(stream_of(value), np.uint64), value),)
+    if is_table(value):
+        from vecconn.compiler.schema import tables
+
+        return tables.parts_of(value)
+    if type(value) in (np.random.RandomState, random.Random) and not is_global_stream(value):
+        words = twister_of(value)  # type: ignore[arg-type]
+        return None if words is None else (Numbers(words, value),)
     return None
+
+
+def read_struct_parts(value: object, _: None) -> tuple[object, ...] | None:
+    """As a reader for a `World`."""
+    return struct_parts(value)
 
 
 def _text(code: int, characters: StoredNumbers) -> str:
@@ -127,18 +165,44 @@ def _array(
     return data.view(offset, shape, strides)
 
 
+def _strings(
+    data: StoredNumbers,
+    offset: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: np.dtype[np.generic],
+) -> np.ndarray:
+    return spelling.strings(data.view(offset, shape, strides), dtype)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("latin-1")
+
+
 def _generator(words: StoredNumbers) -> np.random.Generator:
     return generator_of(words.view(0, (STREAM_WORDS,), (1,)))
 
 
-# By class, what builds a value from the fields of its struct. A cached kernel finds these by name.
+def _legacy_generator(words: StoredNumbers) -> np.random.RandomState:
+    return legacy_generator_of(words.view(0, (TWISTER_WORDS,), (1,)))
+
+
+def _python_generator(words: StoredNumbers) -> random.Random:
+    return python_generator_of(words.view(0, (TWISTER_WORDS,), (1,)))
+
+
+# By `model_key`, what builds a value from the fields of its struct. A cached kernel finds these by name.
 BUILDERS: dict[type, Callable[..., object]] = {
     str: _text,
     np.ndarray: _array,
+    ShortStrings: _strings,
+    bytes: _bytes,
     range: range,
     slice: slice,
     types.MethodType: types.MethodType,
     np.random.Generator: _generator,
+    np.random.RandomState: _legacy_generator,
+    random.Random: _python_generator,
 }
 
 
@@ -174,7 +238,12 @@ def _stand_in(key: Any) -> object:
     if has_generated_hash(type(key)):
         hashed = (f for f in dataclasses.fields(key) if (f.compare if f.hash is None else f.hash))
         return tuple(_stand_in(getattr(key, field.name)) for field in hashed)
-    if key is None or callable(key) or type(key).__hash__ is object.__hash__ or key != key:
+    if (
+        isinstance(key, bytes | None)
+        or callable(key)
+        or type(key).__hash__ is object.__hash__
+        or key != key
+    ):
         return _Hashed(0)
     return key
 

@@ -13,6 +13,7 @@ from vecconn.compiler.native import arenas
 from vecconn.compiler.schema import forms, nodes
 from vecconn.compiler.schema.nodes import Node, Words
 from vecconn.compiler.world import MISSING
+from vecconn.core.objects import GENERATORS
 
 # As deep as a linked list may be that fits an env's heap.
 _FRAMES = 10**7
@@ -104,14 +105,16 @@ class Reader:
         assert isinstance(node, nodes.Composite)
         if node.cls is np.random.Generator and words[0] == self.own_stream:
             return self._lend(OWN_GENERATOR)
-        if node.cls is np.random.Generator and words[0] in self.made:
+        if node.cls in GENERATORS and words[0] in self._constants:
+            return self._lend(self._constants[words[0]])
+        if node.cls in GENERATORS and words[0] in self.made:
             return self.made[words[0]]
         items, start = [], 0
         for item in node.items:
             items.append(self.read(item, words[start : start + item.width]))
             start += item.width
         value = node.build(*items) if node.build else tuple.__new__(node.cls, items)
-        if node.cls is np.random.Generator:
+        if node.cls in GENERATORS:
             self.made[words[0]] = value
         return value
 
@@ -188,7 +191,7 @@ class Reader:
         if address in self._constants:
             constant = self._lend(self._constants[address])
             assert isinstance(constant, np.ndarray)
-            return constant.ravel("K")
+            return forms.numbers_of(constant)
         if not any(start < address < end for start, end in self._chunks):
             return numbers_at(address, element, count)
         if address not in self._blocks:

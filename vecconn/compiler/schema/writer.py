@@ -143,7 +143,8 @@ class Writer:
         array, owner = numbers
         if (address := self._known(owner, node.element, node.may_be_constant)) is not None:
             return address
-        if self._constants is None and isinstance(owner, np.ndarray) and array.size > BAKED_ITEMS:
+        is_own_memory = isinstance(owner, np.ndarray) and owner.dtype == array.dtype
+        if self._constants is None and is_own_memory and array.size > BAKED_ITEMS:
             address = array.ctypes.data
         else:
             data = array.tobytes() + bytes(-array.nbytes % 8)
@@ -211,11 +212,14 @@ def _is_of_kind(value: object, node: Node) -> bool:
         case nodes.Either(alternatives):
             return any(_is_of_kind(value, each.node) for each in alternatives)
     assert isinstance(node, nodes.Composite)
+    if node.cls in (str, bytes):
+        return isinstance(value, node.cls) and type(value) in (str, bytes, np.str_, np.bytes_)
     if type(value) is not node.cls:
         return value is OWN_GENERATOR and node.cls is np.random.Generator
     if isinstance(value, np.ndarray):
-        memory, _, shape, _ = node.items
+        memory, _, shape, _, *spelt = node.items
         assert isinstance(memory, nodes.Numbers)
         assert isinstance(shape, nodes.Composite)
-        return value.dtype == memory.element and value.ndim == len(shape.items)
+        dtype = spelt[0].value if spelt else memory.element  # type: ignore[union-attr]
+        return value.dtype == dtype and value.ndim == len(shape.items)
     return not isinstance(value, tuple) or len(value) == len(node.items)

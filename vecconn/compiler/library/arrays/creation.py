@@ -3,6 +3,7 @@
 import enum
 import math
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -24,6 +25,25 @@ from vecconn.compiler.library.sequences import as_index, indices, positions
 from vecconn.compiler.schema.forms import NUMBERS
 
 _RAGGED = "setting an array element with a sequence: the parts have different shapes"
+
+
+class ForStrings:
+    """The routines that make arrays of strings. `strings`, which needs this module, sets them."""
+
+    filled: Callable[[Value, Value, Value], Value]
+    from_nested: Callable[[Value, Value], Value]
+
+
+def _is_text_dtype(dtype: Value) -> bool:
+    return dtype is not None and np.dtype(dtype).kind in "US"
+
+
+def _holds_text(value: Value) -> bool:
+    if is_nested(value):
+        return _holds_text(value.item_at(0)) if len(value) else False
+    if isinstance(value, np.ndarray):
+        return _is_text_dtype(value.dtype)
+    return isinstance(value, (str, bytes)) and not isinstance(value, enum.Enum)
 
 
 def is_nested(value: Value) -> bool:
@@ -99,6 +119,10 @@ def _from_nested(value: Value, shape: Shape, cls: type) -> Value:
 
 @implements(np.asarray, np.asanyarray)
 def as_array(a: Value, dtype: Value = None) -> Value:
+    if _is_text_dtype(dtype) or (dtype is None and _holds_text(a)):
+        return ForStrings.from_nested(a, dtype)
+    if not isinstance(a, (np.ndarray, np.generic)) and hasattr(a, "__array__"):
+        return as_array(a.to_numpy(dtype) if hasattr(a, "to_numpy") else a.__array__(), dtype)
     if isinstance(a, np.ndarray):
         return a if dtype is None else astype(a, dtype, copy=False)
     if not is_nested(a):
@@ -121,6 +145,10 @@ def _class_of_items(value: Value) -> Value:
 
 @implements(np.array)
 def array(object: Value, dtype: Value = None, *, copy: Value = True) -> Value:
+    if isinstance(object, np.ndarray) and _holds_text(object):
+        return as_array(object, dtype).copy()
+    if not isinstance(object, (np.ndarray, np.generic)) and hasattr(object, "__array__"):
+        return as_array(object, dtype).copy()
     if isinstance(object, np.ndarray) and copy:
         return astype(object, object.dtype if dtype is None else dtype)
     return as_array(object, dtype)
@@ -179,6 +207,8 @@ for _cls in NUMBERS:
 
 @implements(np.zeros, np.empty)
 def zeros(shape: Value, dtype: Value = None) -> Value:
+    if _is_text_dtype(dtype):
+        return ForStrings.filled(shape, "", dtype)
     made = empty(as_shape(shape), class_of_dtype(dtype))
     clear_items(made.memory, 0, made.size)
     return made
@@ -186,6 +216,8 @@ def zeros(shape: Value, dtype: Value = None) -> Value:
 
 @implements(np.full)
 def full(shape: Value, fill_value: Value, dtype: Value = None) -> Value:
+    if _is_text_dtype(dtype) or (dtype is None and isinstance(fill_value, str)):
+        return ForStrings.filled(shape, fill_value, dtype)
     given = as_array(fill_value)
     made = empty(as_shape(shape), given.element if dtype is None else class_of_dtype(dtype))
     made[...] = converted(fill_value, made.element) if type(fill_value) is int else given

@@ -1,5 +1,7 @@
 """PCG64, and the integers and fractions that NumPy makes of its output."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from vecconn.compiler.library.primitives import (
@@ -30,9 +32,37 @@ def advanced(low: Value, high: Value, step_low: Value, step_high: Value) -> tupl
     return low, high + step_high + (low < step_low)
 
 
+class Source:
+    """What all generators have. They differ in how they draw."""
+
+    next32: Callable[[], Value]
+    next64: Callable[[], Value]
+    up_to: Callable[[Value], Value]
+
+    def below(self, count: int) -> int:
+        return cast(self.up_to(cast(count, np.uint64) - 1), int)
+
+    def masked_word(self, top: Value) -> Value:
+        """From 0 to a positive `np.uint64`, the older way, by rejection."""
+        mask = ~np.uint64(0) >> machine(np.uint64, "ctlz", top)
+        while True:
+            drawn = (self.next32() if top <= _HALF else self.next64()) & mask
+            if drawn <= top:
+                return drawn
+
+
+def table_for_c(words: Memory, next64: Value, next32: Value, fraction: Value) -> Memory:
+    """A `bitgen_t`, through which NumPy's own C code draws from a stream."""
+    table = new_memory(np.int64, 5)
+    table[0] = address_of(words)
+    table[1] = table[4] = callback(next64)
+    table[2], table[3] = callback(next32), callback(fraction)
+    return table
+
+
 @models(np.random.Generator)
 @struct()
-class Generator:
+class Generator(Source):
     """Other modules add NumPy's methods."""
 
     words: Memory
@@ -75,24 +105,11 @@ class Generator:
             drawn = self.next64()
         return high_product(drawn, count) if count else drawn
 
-    def below(self, count: int) -> int:
-        return cast(self.up_to(cast(count, np.uint64) - 1), int)
-
-    def masked_up_to(self, top: int) -> int:
-        """The older way, by rejection, which shuffling still uses."""
-        mask = ~np.uint64(0) >> machine(np.uint64, "ctlz", top)
-        while True:
-            drawn = cast((self.next32() if top <= _HALF else self.next64()) & mask, int)
-            if drawn <= top:
-                return drawn
-
     def for_c(self) -> Memory:
-        """A `bitgen_t`, through which NumPy's own C code draws from this stream."""
-        table = new_memory(np.int64, 5)
-        table[0] = address_of(self.words)
-        table[1] = table[4] = callback(_next64)
-        table[2], table[3] = callback(_next32), callback(_fraction)
-        return table
+        return table_for_c(self.words, _next64, _next32, _fraction)
+
+    def skip_binomial(self) -> None:
+        """A binomial that must be 0 draws nothing."""
 
 
 def _next64(address: int) -> Value:

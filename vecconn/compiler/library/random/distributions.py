@@ -20,7 +20,14 @@ from vecconn.compiler.library.primitives import (
 )
 from vecconn.compiler.library.random.bits import Generator
 from vecconn.compiler.library.registry import Item, Value
-from vecconn.core.seeding import STREAM_WORDS, generator_of, stream_of
+from vecconn.core.seeding import (
+    STREAM_WORDS,
+    TWISTER_WORDS,
+    generator_of,
+    legacy_generator_of,
+    stream_of,
+    twister_of,
+)
 
 Routine = TypeVar("Routine", bound=Callable[..., object])
 _LARGEST_RATE = 2.0**63 - 10 * math.sqrt(2.0**63)
@@ -122,7 +129,9 @@ def integers(
     is_single = size is None and _is_single(given[0]) and _is_single(given[1])
     if bits_of(cls) < 32:
         # These share one draw among several numbers.
-        drawn = by_numpy(self, "integers", (*given, size, cls, endpoint), cls, _rank(size, *given))
+        drawn = by_numpy(
+            self, "integers", (*given, size, cls, endpoint), cls, rank_of(size, *given)
+        )
         return dtype(drawn) if is_single and dtype is bool else drawn
 
     def fits(a: Value, b: Value) -> bool:
@@ -228,23 +237,23 @@ def standard_gamma(self: Value, shape: Value, size: Value = None) -> Value:
     return _from_c(self, "standard_gamma", np.float64, (shape,), not_negative, size)
 
 
-def _both_positive(a: Value, b: Value) -> bool:
+def both_positive(a: Value, b: Value) -> bool:
     return positive(a) and positive(b)
 
 
 @method
 def beta(self: Value, a: Value, b: Value, size: Value = None) -> Value:
-    return _from_c(self, "beta", np.float64, (a, b), _both_positive, size)
+    return _from_c(self, "beta", np.float64, (a, b), both_positive, size)
 
 
 @method
 def f(self: Value, dfnum: Value, dfden: Value, size: Value = None) -> Value:
-    return _from_c(self, "f", np.float64, (dfnum, dfden), _both_positive, size)
+    return _from_c(self, "f", np.float64, (dfnum, dfden), both_positive, size)
 
 
 @method
 def wald(self: Value, mean: Value, scale: Value, size: Value = None) -> Value:
-    return _from_c(self, "wald", np.float64, (mean, scale), _both_positive, size)
+    return _from_c(self, "wald", np.float64, (mean, scale), both_positive, size)
 
 
 @method
@@ -306,6 +315,8 @@ def binomial(self: Value, n: Value, p: Value, size: Value = None) -> Value:
         raise TypeError("Cannot cast the counts to integers with the rule 'safe'")
 
     def draw(count: Value, chance: Value) -> Value:
+        if int(count) == 0 or chance == 0:
+            self.skip_binomial()
         given = address_of(table), as_real(chance), int(count), address_of(state)
         return external(np.int64, "random_binomial", *given)
 
@@ -318,7 +329,7 @@ def binomial(self: Value, n: Value, p: Value, size: Value = None) -> Value:
 def multinomial(self: Value, n: Value, pvals: Value, size: Value = None) -> Value:
     chances = np.ascontiguousarray(pvals, np.float64).copy()
     if size is not None or chances.ndim != 1 or not _is_single(n):
-        rank = _rank(size, n, chances[..., 0]) + 1
+        rank = rank_of(size, n, chances[..., 0]) + 1
         return by_numpy(self, "multinomial", (n, chances, size), np.int64, rank)
     is_valid = len(chances) and np.all((chances >= 0) & (chances <= 1))
     if not is_valid or chances[:-1].sum() > 1 + 1e-12 or n < 0:
@@ -333,21 +344,26 @@ def multinomial(self: Value, n: Value, pvals: Value, size: Value = None) -> Valu
 
 
 def _draw_in_python(words: np.ndarray, name: str, arguments: Value) -> object:
-    generator = generator_of(words)
+    generator = generator_of(words) if len(words) == STREAM_WORDS else legacy_generator_of(words)
     drawn = getattr(generator, name)(*arguments)
-    return drawn, np.array(stream_of(generator), np.uint64)
+    if not isinstance(drawn, np.ndarray):
+        drawn = np.asarray(drawn)[()]
+    if isinstance(generator, np.random.Generator):
+        return drawn, np.array(stream_of(generator), np.uint64)
+    return drawn, twister_of(generator)
 
 
 def by_numpy(self: Value, name: str, arguments: Value, cls: type, ndim: int) -> Value:
     """Draw with NumPy's own method, at Python's speed. The result has this class and rank."""
-    words = core.Array(self.words, 0, (STREAM_WORDS,), (1,))
-    like = slow.like(cls, ndim), slow.like(np.uint64, 1)
+    count = STREAM_WORDS if isinstance(self, np.random.Generator) else TWISTER_WORDS
+    words = core.Array(self.words, 0, (count,), (1,))
+    like = slow.like(cls, ndim), slow.like(words.element, 1)
     drawn, moved = in_python(_draw_in_python, like, words, name, arguments)
     words[:] = moved  # type: ignore[index]
     return slow.owned(drawn)
 
 
-def _rank(size: Value, *parameters: Item) -> int:
+def rank_of(size: Value, *parameters: Item) -> int:
     """The number of axes of the draws."""
     rank = 0
     for parameter in parameters:
@@ -359,14 +375,14 @@ def _rank(size: Value, *parameters: Item) -> int:
 def dirichlet(self: Value, alpha: Value, size: Value = None) -> Value:
     weights = np.asarray(alpha, np.float64)
     if size is not None or weights.ndim != 1 or not np.all(weights >= 0.1) or len(weights) == 0:
-        return by_numpy(self, "dirichlet", (weights, size), np.float64, _rank(size) + 1)
+        return by_numpy(self, "dirichlet", (weights, size), np.float64, rank_of(size) + 1)
     drawn = standard_gamma(self, weights)
     return drawn * (1 / sum(drawn))
 
 
 @method
 def multivariate_normal(self: Value, mean: Value, cov: Value, size: Value = None) -> Value:
-    return by_numpy(self, "multivariate_normal", (mean, cov, size), np.float64, _rank(size) + 1)
+    return by_numpy(self, "multivariate_normal", (mean, cov, size), np.float64, rank_of(size) + 1)
 
 
 @method
@@ -396,6 +412,6 @@ def noncentral_chisquare(self: Value, df: Value, nonc: Value, size: Value = None
 @method
 def noncentral_f(self: Value, dfnum: Value, dfden: Value, nonc: Value, size: Value = None) -> Value:
     def check(a: Value, b: Value, c: Value) -> bool:
-        return _both_positive(a, b) and not_negative(c)
+        return both_positive(a, b) and not_negative(c)
 
     return _from_c(self, "noncentral_f", np.float64, (dfnum, dfden, nonc), check, size)

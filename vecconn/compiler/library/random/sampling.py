@@ -5,7 +5,7 @@ import enum
 import numpy as np
 
 from vecconn.compiler.library.arrays import core, creation
-from vecconn.compiler.library.primitives import refuse
+from vecconn.compiler.library.primitives import cast, refuse
 from vecconn.compiler.library.random.distributions import method
 from vecconn.compiler.library.registry import Value
 from vecconn.compiler.library.sequences import as_index, is_integer
@@ -32,7 +32,7 @@ def shuffle(self: Value, x: Value, axis: Value = 0) -> None:
     if not isinstance(x, np.ndarray) and axis != 0:
         raise NotImplementedError("Axis argument is only supported on ndarray objects")
     for position in range(len(items) - 1, 0, -1):
-        _swap(items, position, self.masked_up_to(position))
+        _swap(items, position, cast(self.masked_word(cast(position, np.uint64)), int))
 
 
 @method
@@ -106,6 +106,8 @@ def _pick_distinct(self: Value, count: int, chances: Value, picked: Value, shuff
         raise ValueError("Cannot take a larger sample than population when replace is False")
     if chances is not None:
         _pick_weighted(self, chances, picked)
+    elif isinstance(self, np.random.RandomState):
+        picked[:] = permutation(self, count)[:size]
     elif count > 10000 and size > count // (50 if shuffled else 20):
         order = np.arange(count)
         _shuffle_tail(self, order, max(count - size, 1))

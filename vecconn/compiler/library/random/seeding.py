@@ -1,10 +1,10 @@
-"""The PCG64 streams that `np.random.default_rng(seed)` starts with, for many seeds at once."""
+"""The PCG64 streams that `np.random.default_rng(seed)` starts with."""
 
 import numpy as np
 
 from vecconn.compiler.library.primitives import cast, joined, memory_at
 from vecconn.compiler.library.random.bits import advanced
-from vecconn.compiler.library.registry import Value, unchecked
+from vecconn.compiler.library.registry import Memory, Value, unchecked
 from vecconn.core.seeding import STREAM_WORDS
 
 _POOL_START, _POOL_FACTOR = np.uint32(0x43B0D7E5), np.uint32(0x931E8875)
@@ -45,16 +45,21 @@ def _drawn_from(pool: Value) -> Value:
 
 
 @unchecked
+def start_stream(seed: Value, made: Memory, at: int) -> None:
+    """`seed` is a `np.uint64`."""
+    high, low, step_high, step_low = _drawn_from(_pool_of(seed))
+    # PCG64 starts one step on from `start + step`, with an odd step.
+    step_low, step_high = step_low << 1 | 1, step_high << 1 | step_low >> 63
+    low += step_low
+    low, high = advanced(low, high + step_high + (low < step_low), step_low, step_high)
+    made[at], made[at + 1], made[at + 2], made[at + 3] = low, high, step_low, step_high
+    made[at + 4] = 0
+
+
+@unchecked
 def start_streams(seeds: int, streams: int, count: int) -> int:
     """From the address of the seeds to that of the streams."""
     given, made = memory_at(seeds, np.uint64), memory_at(streams, np.uint64)
     for env in range(count):
-        high, low, step_high, step_low = _drawn_from(_pool_of(given[env]))
-        # PCG64 starts one step on from `start + step`, with an odd step.
-        step_low, step_high = step_low << 1 | 1, step_high << 1 | step_low >> 63
-        low += step_low
-        low, high = advanced(low, high + step_high + (low < step_low), step_low, step_high)
-        at = STREAM_WORDS * env
-        made[at], made[at + 1], made[at + 2], made[at + 3] = low, high, step_low, step_high
-        made[at + 4] = 0
+        start_stream(given[env], made, STREAM_WORDS * env)
     return 0
