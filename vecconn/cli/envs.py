@@ -1,6 +1,7 @@
 """`vecconn list`, `check` and `serve`."""
 
 import contextlib
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,13 +10,13 @@ from typer import Option, echo
 
 from vecconn.check import check_env
 from vecconn.cli import options
-from vecconn.factory.make import make_server
+from vecconn.factory.make import make_server, try_compiled
 from vecconn.factory.registry import ENTRY_POINTS, NAMESPACE
 from vecconn.factory.target import built_in
 
 
 def list_envs() -> None:
-    """List the envs that run compiled."""
+    """List the built-in compiled envs."""
     for spec in gymnasium.registry.values():
         if spec.namespace == NAMESPACE:
             cls = built_in(str(spec.entry_point).removeprefix(ENTRY_POINTS))
@@ -30,7 +31,7 @@ def check(
     seed: Annotated[int, Option(min=0)] = 0,
     env_kwargs: options.EnvKwargs = None,
 ) -> None:
-    """Check an env class: spaces, determinism, and compiled against plain Python."""
+    """Check an env: what compiles, whether that agrees with plain Python, and the gain."""
     echo(check_env(env, steps, seed, **options.keywords(env_kwargs)))
 
 
@@ -52,8 +53,9 @@ def serve(
     """Serve envs to Schola clients, one trainer after another."""
     keywords = options.keywords(env_kwargs)
     keywords |= {"vectorization_mode": mode, "num_workers": options.literal(num_workers)}
-    keywords |= {"certificate": certificate, "key": key, "client_ca": client_ca}
-    with make_server(env, num_envs, host=host, port=port, timeout=timeout, **keywords) as server:
+    make = partial(make_server, num_envs=num_envs, host=host, port=port, timeout=timeout)
+    make = partial(make, certificate=certificate, key=key, client_ca=client_ca)
+    with try_compiled(make, env, **keywords) or make(env, **keywords) as server:
         server.on_started.append(
             lambda _: echo(f"A trainer started, in {server.autoreset_mode.value} mode.")
         )

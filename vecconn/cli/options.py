@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-Env = Annotated[str, typer.Argument(help="An id such as CartPole-v1, or module:Class.")]
+Env = Annotated[
+    str, typer.Argument(help="An id such as CartPole-v1, module:Class or file.py:Class.")
+]
 EnvKwargs = Annotated[
     list[str] | None,
     typer.Option("--env", "-e", metavar="NAME=VALUE", help="A keyword of the env. Repeatable."),

@@ -5,6 +5,7 @@ import itertools
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import gymnasium
@@ -12,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from typer import Option, echo
 
 from vecconn.cli import options
-from vecconn.factory.make import make_connector, make_vec, runs_compiled
+from vecconn.factory.make import make_connector, make_vec, runs_compiled, try_compiled
 from vecconn.factory.registry import NAMESPACE
 from vecconn.factory.target import find
 
@@ -43,12 +44,17 @@ def bench(
 ) -> None:
     """Time vecconn beside Gymnasium: random actions, resets included."""
     keywords, workers = options.keywords(env_kwargs), options.literal(num_workers)
-    compiled = runs_compiled(env, mode, num_workers=workers, **keywords)
+    placement = {"vectorization_mode": mode, "num_workers": workers}
+    ours = try_compiled(
+        partial(make_connector, num_envs=num_envs or 4096), env, **placement, **keywords
+    )
+    compiled = ours is not None or runs_compiled(env, **placement, **keywords)
     size = num_envs or (4096 if compiled else 16)
     if not compiled and mode is None:
         mode, workers = "async", workers or "auto"
+    ours = ours or make_connector(env, size, mode, num_workers=workers, **keywords)
     with contextlib.ExitStack() as stack:
-        ours = stack.enter_context(make_connector(env, size, mode, num_workers=workers, **keywords))
+        stack.enter_context(ours)
         contenders: dict[str, Any] = {f"vecconn {ours.backend.name}": ours}
         spec = find(env)
         if isinstance(spec, EnvSpec) and spec.namespace != NAMESPACE:

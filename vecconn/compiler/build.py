@@ -138,6 +138,7 @@ class _Assembly:
             loop.write(placement.all_slots(row, ir.WriteSlot))
         code, optimised = _compile(module, self.plan.title, level)
         called = sorted({number for each in program.reached() for number in each.python_calls})
+        in_python = {place for each in program.reached() for place in each.python_places}
         return Kernel(
             code=code,
             columns=columns,
@@ -145,6 +146,7 @@ class _Assembly:
             constants=frozenset(self.subject.constant_names()),
             pool=self._pool(),  # type: ignore[arg-type]
             python_calls={number: self._python_call(number) for number in called},
+            python_places=tuple(sorted(in_python, key=lambda place: place[:2])),
             failures=tuple(program.failures),
             places=tuple(program.places),
             slots=frozenset(slot.name for slot in module.slots),

@@ -2,6 +2,7 @@
 
 import linecache
 from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 RUN_AS_PYTHON = "Write it another way, or use vectorization_mode='sync'."
@@ -34,6 +35,13 @@ class Refusal(NamedTuple):
     place: Place | None = None
     is_shared_write: bool = False
 
+    def in_one_line(self) -> str:
+        if self.place is None:
+            return self.cause
+        where = f"{Path(self.place.filename).name}, line {self.place.line}"
+        construct = self.place.construct()
+        return f"`{construct}` ({where}): {self.cause}" if construct else f"{where}: {self.cause}"
+
     def __str__(self) -> str:
         if self.place is None:
             return f"{self.cause}\n{self.way_round}"
@@ -50,6 +58,11 @@ class CompileError(TypeError):
     """
 
     refusals: tuple[Refusal, ...] = ()
+
+    def in_one_line(self) -> str:
+        """The first cause that has a place."""
+        placed = sorted(self.refusals, key=lambda refusal: refusal.place is None)
+        return placed[0].in_one_line() if placed else str(self).splitlines()[0]
 
     @classmethod
     def of(cls, refusals: Iterable[Refusal]) -> "CompileError":

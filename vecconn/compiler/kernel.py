@@ -55,6 +55,7 @@ class Kernel(NamedTuple):
         columns: In the order of their entries in the control words.
         constants: The attributes whose values, or absence, are part of the code.
         pool: The constant objects that the code refers to.
+        python_places: The user's lines that may call Python.
         slots: The names of those that the code uses.
         tokens: The constants that tapes refer to.
         set_by_reset: The attributes that it holds only from an env's first reset on.
@@ -68,6 +69,7 @@ class Kernel(NamedTuple):
     constants: frozenset[str]
     pool: tuple[tuple[object, nodes.Node], ...]
     python_calls: dict[int, PythonCall]
+    python_places: tuple[Place, ...]
     failures: tuple[Failure, ...]
     places: tuple[Place, ...]
     slots: frozenset[str]

@@ -4,17 +4,19 @@ import contextlib
 import functools
 import io
 import pickle
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from vecconn.compiler import cache
 from vecconn.compiler.kernel import Kernel
-from vecconn.compiler.launcher.plan import Plan, Variation
+from vecconn.compiler.launcher.plan import GymnasiumPlan, Plan, Variation
 from vecconn.compiler.native.machine import Loaded, MachineCode
 from vecconn.compiler.world import World
 
 _LOCK = threading.RLock()
+_PATIENCE_SECONDS = 1.5
 # By family, the entries that this process has used, the last first.
 _used: dict[str, list[bytes]] = {}
 
@@ -70,8 +72,8 @@ class _Pickler(pickle.Pickler):
 def _stored(kernel: Kernel, world: World) -> bytes | None:
     """None if the kernel refers to something that another process could not find."""
     file = io.BytesIO()
-    pickle.dump((world.reads, world.digest()), file)
     try:
+        pickle.dump((world.reads, world.digest()), file)
         _Pickler(file, world).dump(kernel)
     except (pickle.PicklingError, AttributeError, TypeError):
         return None
@@ -81,7 +83,10 @@ def _stored(kernel: Kernel, world: World) -> bytes | None:
 
 def _restored(data: bytes, plan: Plan) -> Kernel | None:
     file, world = io.BytesIO(data), World(plan.components)
-    reads, digest = pickle.load(file)
+    try:
+        reads, digest = pickle.load(file)
+    except (AttributeError, ImportError):  # A class that a read names is gone.
+        return None
     if not world.replay(reads) or world.digest() != digest:
         return None
 
@@ -125,11 +130,24 @@ class NewKernel(NamedTuple):
     keep: Callable[[], None]
 
 
+@contextlib.contextmanager
+def _sign_of_progress(plan: Plan) -> Iterator[None]:
+    """Whoever hands over another's env may not expect to wait."""
+    line = f"Compiling {plan.title}. Later runs will take it from the cache."
+    timer = threading.Timer(_PATIENCE_SECONDS, print, [line], {"file": sys.stderr})
+    if isinstance(plan, GymnasiumPlan):
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 def new_kernel(plan: Plan, variation: Variation, is_first: bool) -> NewKernel:
     """`is_first` says that a new batch needs this kernel, so the next one should find it first."""
     from vecconn.compiler.build import build_kernel
 
-    with _LOCK:
+    with _LOCK, _sign_of_progress(plan):
         kernel, world = build_kernel(plan, variation)
     families = {_family(plan, variation), _family(plan, Variation() if is_first else variation)}
     data = _stored(kernel, world)

@@ -76,6 +76,10 @@ def _imported(_: object, name: str) -> object:
     return sys.modules.get(name, MISSING)
 
 
+def _dispatched(function: types.FunctionType, cls: type) -> object:
+    return vars(function)["dispatch"](cls)
+
+
 def _defined(_: object, key: tuple[str, str]) -> object:
     module, name = key
     found = sys.modules.get(module, MISSING)
@@ -161,6 +165,10 @@ class World:
 
     def cell(self, function: types.FunctionType, index: int) -> object:
         return self.read(_cell, function, index)
+
+    def dispatched(self, function: types.FunctionType, cls: type) -> object:
+        """What a function of `functools.singledispatch` runs for a class."""
+        return self.read(_dispatched, function, cls)
 
     def imported(self, name: str) -> object:
         return self.read(_imported, self.objects[0], name)

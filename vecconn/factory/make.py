@@ -1,11 +1,14 @@
 """The functions that make vector envs, connectors and servers."""
 
-from typing import Any
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from vecconn.backends.base import Backend
 from vecconn.backends.foreign import VectorEnvBackend
+from vecconn.compiler.errors import CompileError
 from vecconn.connector.external import ExternalConnector
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.archive import FilePath
@@ -14,6 +17,8 @@ from vecconn.factory.request import Request
 from vecconn.factory.target import Wrappers
 from vecconn.vector.base import ConnectorVectorEnv, check_observation_mode
 from vecconn.vector.sync import SyncVectorEnv
+
+Batch = TypeVar("Batch")
 
 
 def make_vec(
@@ -31,11 +36,13 @@ def make_vec(
     """Make a Gymnasium vector env.
 
     Args:
-        id: A Gymnasium id or `EnvSpec`; an environment class or `"module:Class"`; a factory of
+        id: A Gymnasium id or `EnvSpec`; an environment class, `"module:Class"` or
+            `"file.py:Class"`; a factory of
             Gymnasium, PettingZoo or vecconn envs; or `"schola://host:port"`, several with commas.
         num_envs: The number of envs, or of worlds if they have many agents.
-        vectorization_mode: "sync", "async", "compiled", "ray" or "vector_entry_point". By
-            default "compiled" where a compiled version honours every argument, else "async" if
+        vectorization_mode: "sync", "async", "compiled", "ray" or "vector_entry_point".
+            "compiled" takes any Gymnasium env that is plain Python and NumPy. By default it is
+            chosen only where a compiled class honours every argument, else "async" if
             an argument asks for workers, else what Gymnasium would choose.
         vector_kwargs: Arguments of the back end, such as `context` or `max_restarts`.
         wrappers: Functions that wrap each single env.
@@ -157,14 +164,37 @@ def to_sb3(connector: Any, pad: bool = False) -> Any:
     return ConnectorVecEnv(connector, pad)
 
 
-def runs_compiled(
+def _request(
     id: Any,
     vectorization_mode: Any = None,
     vector_kwargs: dict[str, Any] | None = None,
     wrappers: Wrappers | None = None,
     **kwargs: Any,
-) -> bool:
-    """Whether `make_connector` would give compiled envs."""
+) -> Request:
     ours = {name: kwargs.pop(name, None) for name in ("autoreset_mode", "num_workers")}
-    request = Request(id, 1, vectorization_mode, vector_kwargs, wrappers, kwargs, ours)
-    return request.mode in ("compiled", "ray") and request.target.obstacle() is None
+    return Request(id, 1, vectorization_mode, vector_kwargs, wrappers, kwargs, ours)
+
+
+def runs_compiled(id: object, **arguments: object) -> bool:
+    """Whether `make_connector` would give compiled envs."""
+    request = _request(id, **arguments)  # type: ignore[arg-type]
+    if request.mode == "ray":
+        return request.settings.get("compiled", request.target.obstacle() is None)
+    return request.mode == "compiled"
+
+
+def try_compiled(make: Callable[..., Batch], id: object, **arguments: object) -> Batch | None:
+    """`make` in compiled mode, for Python envs that no argument has placed elsewhere.
+
+    If they do not compile, one line says why.
+    """
+    request = _request(id, **arguments)  # type: ignore[arg-type]
+    if arguments.get("vectorization_mode") or request.mode != "sync" or request.target.native:
+        return None
+    try:
+        return make(id, **arguments | {"vectorization_mode": "compiled"})
+    except CompileError as error:
+        name = getattr(request.target.spec, "id", None) or getattr(id, "__name__", None)
+        label = id if isinstance(id, str) else "The env" if name in (None, "<lambda>") else name
+        print(f"{label} runs as Python: {error.in_one_line()}", file=sys.stderr)
+        return None

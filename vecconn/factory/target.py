@@ -4,8 +4,10 @@ import copy
 import dataclasses
 import difflib
 import importlib
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -13,6 +15,7 @@ import numpy as np
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 
+from vecconn.core.arguments import unknown_name
 from vecconn.environment.base import Environment, MultiAgentEnvironment
 from vecconn.environment.fields import Scalar
 from vecconn.factory.registry import ENTRY_POINTS
@@ -29,6 +32,21 @@ def built_in(name: str) -> type[Environment] | None:
     return (twins | {cls.__name__: cls for cls in OWN}).get(name)
 
 
+def _defined_in(path: Path, name: str) -> Any:
+    """The file is imported as a script beside it would import it, so that workers can too."""
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}. Give an env as path/to/file.py:Class.")
+    if str(path.parent) not in sys.path:
+        sys.path.insert(0, str(path.parent))
+    module = importlib.import_module(path.stem)
+    if Path(getattr(module, "__file__", None) or "").resolve() != path:
+        raise ImportError(f"Another module is called {path.stem!r} already. Rename {path}.")
+    if not callable(found := getattr(module, name, None)):
+        defined = [n for n, each in vars(module).items() if callable(each)]
+        raise ImportError(unknown_name(f"class or function in {path.name}", name, defined))
+    return found
+
+
 def find(name: Any) -> Any:
     """The spec, class or factory that a name stands for."""
     if isinstance(name, EnvSpec) or callable(name):
@@ -38,6 +56,9 @@ def find(name: Any) -> Any:
             f"Invalid id type: {type(name)}. Give an id, an EnvSpec, an environment class, or a "
             "factory that builds a new env on each call."
         )
+    path, _, attribute = name.rpartition(":")
+    if path.endswith(".py"):
+        return _defined_in(Path(path).expanduser().resolve(), attribute)
     module, colon, attribute = name.partition(":")
     if colon and callable(found := getattr(importlib.import_module(module), attribute, None)):
         return found
@@ -88,12 +109,10 @@ class Target:
         return TWINS.get(entry) if isinstance(entry, str) else None
 
     def obstacle(self) -> str | None:
-        """Why this cannot run compiled, if it cannot."""
+        """Why no `@vecconn.compiled` class can stand for this, if none can."""
         cls = self.compiled_class
         if cls is None:
-            return (
-                "it has no compiled version; pass a @vecconn.compiled class, or see `vecconn list`"
-            )
+            return "it lacks @vecconn.compiled"
         if self.wrappers or (self.spec and self.spec.additional_wrappers):
             return "wrappers of single envs need Python envs; use vector wrappers"
         from vecconn.envs import Twin

@@ -131,7 +131,7 @@ def record(
     """Film a policy, with several envs side by side if `num_envs` says so."""
     made = isinstance(env, ManualConnector | VectorEnv)
     keywords = ({} if made else {"render_mode": "rgb_array"}) | (env_kwargs or {})
-    with connected(env, num_envs, (1, 1), keywords) as connector:
+    with connected(env, num_envs, (1, 1), keywords, compiles=False) as connector:
         turns = zip(
             range(positive_integer("steps", steps)), _play(policy, connector, seed), strict=False
         )

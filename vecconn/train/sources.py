@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.seeding import spawn_seeds
-from vecconn.factory.make import make_connector, runs_compiled
+from vecconn.factory.make import make_connector, runs_compiled, try_compiled
 from vecconn.factory.request import schola_addresses
 from vecconn.vector.base import ConnectorVectorEnv
 
@@ -17,16 +18,25 @@ _OURS = ("vectorization_mode", "num_workers")
 
 @contextlib.contextmanager
 def connected(
-    env: Any, num_envs: int | None, defaults: tuple[int, int], keywords: dict[str, Any]
+    env: Any,
+    num_envs: int | None,
+    defaults: tuple[int, int],
+    keywords: dict[str, Any],
+    compiles: bool = True,
 ) -> Iterator[ManualConnector]:
-    """Closes only what it made. `defaults` are the numbers of compiled and of Python envs."""
+    """Closes only what it made. `defaults` are the numbers of compiled and of Python envs.
+
+    With `compiles`, Python envs are compiled if they can be.
+    """
     keywords = {
         name: value for name, value in keywords.items() if value is not None or name not in _OURS
     }
     if not isinstance(env, ManualConnector | VectorEnv):
         count = num_envs or defaults[not runs_compiled(env, **keywords)]
         count = (num_envs or 1) if schola_addresses(env) else count  # A server decides.
-        with make_connector(env, count, **keywords) as connector:
+        make = partial(make_connector, num_envs=num_envs or defaults[0])
+        compiled = try_compiled(make, env, **keywords) if compiles else None
+        with compiled or make_connector(env, count, **keywords) as connector:
             yield connector
         return
     if isinstance(env, ConnectorVectorEnv):

@@ -9,8 +9,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from vecconn.compiler.schema.forms import struct_parts
 from vecconn.compiler.schema.reader import deep_recursion
-from vecconn.core.objects import is_plain_class, own_attributes
+from vecconn.core.objects import is_plain_class, is_table, own_attributes
 from vecconn.core.seeding import NORMAL, twister_of
 from vecconn.environment.base import Environment
 
@@ -58,6 +59,8 @@ class _Comparison:
             return []
         if isinstance(first, str) and not isinstance(first, enum.Enum):
             return [] if first == second else None
+        if isinstance(first, bytes):
+            return [] if first == second else None
         if type(first) is not type(second):
             return None
         if isinstance(first, np.ndarray) and first.dtype.hasobject:
@@ -70,6 +73,10 @@ class _Comparison:
             return [("", _position(first), _position(second))]
         if isinstance(first, np.random.RandomState | random.Random):
             return [("", _twister_position(first), _twister_position(second))]
+        if is_table(first) and (parts := struct_parts(first)) is not None:
+            return [("", parts, struct_parts(second))]
+        if is_table(first):
+            return [] if first.equals(second) else None
         if isinstance(first, types.MethodType):
             return [
                 ("", first.__func__, second.__func__),

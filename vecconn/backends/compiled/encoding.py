@@ -19,7 +19,7 @@ from vecconn.compiler.components import Components
 from vecconn.compiler.schema import forms
 from vecconn.compiler.schema.reader import OWN_GENERATOR
 from vecconn.compiler.world import MISSING
-from vecconn.core.objects import is_plain_class, own_attributes, walk
+from vecconn.core.objects import is_plain_class, is_table, own_attributes, walk
 from vecconn.core.seeding import (
     generator_of,
     legacy_generator_of,
@@ -75,6 +75,8 @@ class Encoder:
             return value
         if id(value) in self._markers:
             return self._markers[id(value)]
+        if isinstance(value, np.str_ | bytes):
+            return str(value) if isinstance(value, str) else ["bytes", value.hex()]
         if cls is float:
             return ["float", value.hex()]
         if cls in forms.NUMBERS:
@@ -101,12 +103,14 @@ class Encoder:
     def _object(self, value: Any) -> list[Json]:
         cls = type(value)
         if cls is np.ndarray and (parts := forms.struct_parts(value)) is not None:
-            numbers, *layout = parts
+            numbers, *layout = parts[:4]
             assert isinstance(numbers, forms.Numbers)
             if numbers.owner is not value and numbers.owner.flags.c_contiguous:  # type: ignore[attr-defined]
                 return ["view", self.encode(numbers.owner), *layout]
             self.arrays.append(np.array(value))
             return ["array", len(self.arrays) - 1]
+        if is_table(value):
+            return ["pandas", cls.__name__, self.encode(forms.struct_parts(value))]
         if cls is np.random.Generator:
             return ["generator", stream_of(value)]
         if isinstance(value, np.random.RandomState | random.Random):
@@ -132,6 +136,8 @@ class Encoder:
                 [self.encode(item) for item in value],
                 getattr(value, "maxlen", None),
             ]
+        if cls is object:
+            return ["sentinel"]
         if not is_plain_class(cls):
             raise TypeError(f"A snapshot cannot hold a {cls.__name__}.")
         attributes = {name: self.encode(item) for name, item in own_attributes(value).items()}
@@ -186,6 +192,8 @@ class Decoder:
         match value:
             case [str(marker)] if marker in self._markers:
                 return self._markers[marker]
+            case ["bytes", text]:
+                return bytes.fromhex(text)
             case ["float", text]:
                 return float.fromhex(text)
             case ["number", dtype, number]:
@@ -230,6 +238,13 @@ class Decoder:
                 )
             case ["generator", words]:
                 self._made[position] = generator_of(np.array(words, np.uint64))
+            case ["pandas", name, parts]:
+                from vecconn.compiler.schema.tables import BUILDERS
+
+                builders = {cls.__name__: build for cls, build in BUILDERS.items()}
+                self._made[position] = builders[name](*self.decode(parts))
+            case ["sentinel"]:
+                self._made[position] = object()
             case ["RandomState", words]:
                 self._made[position] = legacy_generator_of(self.decode(words))
             case ["Random", words]:

@@ -337,7 +337,7 @@ def _extended(variation: Variation, needed: Variation) -> Variation:
     samples = {name: list(values) for name, values in variation.samples.items()}
     for name, values in needed.samples.items():
         if len(samples.setdefault(name, [])) > _MOST_SAMPLES:
-            raise TypeError(
+            raise CompileError(
                 f"Compiled code cannot hold all the values that `{name}` is given, such as "
                 f"{values[0]!r}. Keep to numbers, strings, arrays, containers and plain objects."
             )

@@ -127,6 +127,7 @@ class Trial:
     def __init__(self, compiled: Backend, plain: PlainEnvs) -> None:
         self._compiled, self._envs, self._plain = compiled, plain, plain.backend
         self._plain.mode = compiled.mode
+        self.episodes = 0
 
     def play(self, steps: int, seed: int) -> Mismatch | None:
         must_reset = True
@@ -137,6 +138,7 @@ class Trial:
                     _error_of(each, actions, seed + step) for each in (self._plain, self._compiled)
                 ]
                 when = f"step {step}" if step else "the first reset"
+                self.episodes += int(self._plain.buffers.completed.sum())
                 if not self._envs.was_repeatable():
                     self._envs.compare_state(np.inf)
                     plain, compiled = self._plain.buffers, self._compiled.buffers

@@ -128,9 +128,13 @@ class GymnasiumRecipe(CompiledRecipe):
         from vecconn.backends.compiled.unchanged.construction import Construction
 
         construction = Construction(self.factories, self.first_id)
-        return GymnasiumBackend(
-            construction, self.num_envs, self.time_limit, threads, self.first_id
-        )
+        with contextlib.ExitStack() as failing:
+            failing.callback(construction.abandon)
+            backend = GymnasiumBackend(
+                construction, self.num_envs, self.time_limit, threads, self.first_id
+            )
+            failing.pop_all()
+        return backend
 
 
 Recipe = PythonRecipe | CompiledRecipe

@@ -26,6 +26,7 @@ from vecconn.compiler.frontend.types import (
     Resumption,
     Struct,
     Union,
+    class_of,
     is_known,
     known_value,
     members_of,
@@ -53,6 +54,7 @@ _PURE = {
     *(id(each) for each in vars(math).values() if callable(each)),
 }
 _MOST_COMBINATIONS = 256
+_SINGLE_DISPATCH = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 
 
 class _Function(NamedTuple):
@@ -76,6 +78,8 @@ def call(frame: Frame, callee: Value, arguments: Sequence[Value], keywords: Keyw
         return call(frame, method, arguments, keywords)
     if type(target).__name__ == "CPUDispatcher":
         target = frame.world.own_attribute(target, "py_func")
+    if getattr(target, "__code__", None) is _SINGLE_DISPATCH and arguments:
+        return _call_by_class(frame, target, arguments, keywords)
     is_users = isinstance(target, types.FunctionType) and not (
         is_foreign(target) or is_ours(target)
     )
@@ -108,6 +112,19 @@ def call(frame: Frame, callee: Value, arguments: Sequence[Value], keywords: Keyw
     if method is None:
         frame.fail(TypeError, f"'{name_of(of)}' object is not callable")
     return call(frame, method, arguments, keywords)
+
+
+def _call_by_class(
+    frame: Frame, generic: object, arguments: Sequence[Value], keywords: Keywords
+) -> Value:
+    def call_for(first: Value) -> Value:
+        assert isinstance(generic, types.FunctionType)
+        if first.type is UNKNOWN:
+            return first
+        chosen = frame.world.dispatched(generic, class_of(first.type))
+        return call(frame, constant(chosen), [first, *arguments[1:]], keywords)
+
+    return frame.dispatch(arguments[0], call_for)
 
 
 def _call_intrinsic(

@@ -44,6 +44,8 @@ class Frame(Builder, abc.ABC):
         super().__init__(program.inference, program.tags)
         self.program, self.specialisation, self.world = program, specialisation, program.world
         self.is_library = specialisation.is_library
+        # Whether it does so on behalf of its caller's line.
+        self.calls_python = False
         self.is_checked = specialisation.body.code not in registry.UNCHECKED
 
     @abc.abstractmethod
@@ -122,6 +124,12 @@ class Frame(Builder, abc.ABC):
                 )
             subject.changed_in_place = True
             subject.make_state(origin.attribute)
+
+    def note_python_call(self) -> None:
+        if self.place is None:
+            self.calls_python = True
+        else:
+            self.specialisation.python_places.add(self.place)
 
     def note_access(self, name: str, is_assignment: bool) -> None:
         """Of an attribute that is state."""

@@ -53,7 +53,7 @@ _DONE = Constant(cursors.DONE)
 
 def interpret(program: Program, specialisation: Specialisation) -> Summary:
     specialisation.callees, specialisation.refusals, specialisation.python_calls = {}, [], {}
-    specialisation.accesses = {}
+    specialisation.accesses, specialisation.python_places = {}, set()
     try:
         return Interpreter(program, specialisation).summarise()
     except RefusedError as error:
@@ -99,7 +99,7 @@ class Interpreter(Control):
         acts = specialisation.accesses or any(map(_acts, entry.instructions))
         does_nothing = straight and not result.leaves and not acts
         can_fail = self.can_fail or specialisation.recursive
-        return Summary(result, can_fail, does_nothing, self.runs_user_code)
+        return Summary(result, can_fail, does_nothing, self.runs_user_code, self.calls_python)
 
     def call(self, callee: Value, *arguments: Value, keywords: Keywords = NO_KEYWORDS) -> Value:
         return calls.call(self, callee, arguments, keywords)
@@ -108,6 +108,8 @@ class Interpreter(Control):
         return owner if owner.type is UNKNOWN else attributes.get(self, owner, name)
 
     def note_call(self, callee: Specialisation) -> None:
+        if callee.summary.calls_python:
+            self.note_python_call()
         if callee.summary.runs_user_code:
             self.runs_user_code = True
             self.stop_waiting()

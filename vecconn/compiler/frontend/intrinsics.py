@@ -285,6 +285,7 @@ def report(frame: Frame, cls: Value, arguments: Value) -> None:
 def _in_python(frame: Frame, function: Value, like: Value, *arguments: Value) -> Value:
     given = struct(tuple, arguments)
     _refuse_changing_components(frame, given.type)
+    frame.note_python_call()
     if like.type != Constant(...):
         return _in_python_as(frame, function, like, given)
     return _split(frame, given, lambda each: _in_python_as(frame, function, like, each))

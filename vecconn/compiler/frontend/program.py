@@ -45,6 +45,7 @@ class Summary(NamedTuple):
     can_fail: bool = True
     does_nothing: bool = False
     runs_user_code: bool = False
+    calls_python: bool = False
     refusal: Refusal | None = None
 
 
@@ -63,6 +64,7 @@ class Specialisation(Fact):
         parent: The one whose call first asked for this.
         is_reentered: Whether a function that it calls has asked for it again.
         sites: Those of the objects that it makes, by the operation that makes them.
+        python_places: The lines of its own that call Python, for more than an error's message.
         accesses: By block, the attributes of the env that it reads or assigns, in order.
         eager: The operations whose array results must not wait for their consumers.
     """
@@ -79,6 +81,7 @@ class Specialisation(Fact):
         self.callees: dict[Specialisation, None] = {}
         self.refusals: list[Refusal] = []
         self.sites: dict[Hashable, Site] = {}
+        self.python_places: set[Place] = set()
         self.accesses: dict[ir.Block, list[tuple[str, bool]]] = {}
         self.eager: set[object] = set()
         self.python_calls: dict[int, None] = {}

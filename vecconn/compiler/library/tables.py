@@ -335,7 +335,7 @@ class Frame(_Table):
         if not isinstance(name, (str, int, np.integer)):
             refuse("only names of columns, or a slice of rows, compile here.", _ON_ARRAYS)
         if known(name) and name in self.names:
-            return fold(tuple.index, self.names, name)
+            return fold(operator.indexOf, self.names, name)
         return self.columns.get_loc(name)
 
     def rows(self, where: Value) -> Value:

@@ -78,7 +78,8 @@ class GymnasiumBackend(KernelBackend):
         self._has_reset_in_python = False
         self._start_kernel()
         for env, instance in construction.unlike() if kernel is None else ():
-            construction.check_spaces(env, instance, self._instances.store(env, instance, {}))
+            changed = self._instances.store(env, instance, {})
+            construction.check_spaces(env, instance, [*changed, *self.runner.kernel.attributes])
 
     def _start_kernel(self) -> None:
         self._infos.start(self.runner.kernel)

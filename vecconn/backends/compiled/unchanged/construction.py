@@ -38,10 +38,10 @@ def _made(factories: Iterable[Factory], first_id: int) -> Iterator[Holder]:
             error.add_note(f"Raised while building env {env_id}.")
             raise
         if not isinstance(env, gymnasium.Env):
-            raise CompileError(
-                f"A {type(env).__name__} cannot be compiled: only a gymnasium.Env or a "
-                "@vecconn.compiled class can. Use vectorization_mode='sync'."
-            )
+            cause = f"a {type(env).__name__} is neither a gymnasium.Env nor a compiled class."
+            way_round = "Pass a @vecconn.compiled class itself, or use vectorization_mode='sync'."
+            getattr(env, "close", lambda: None)()
+            raise CompileError.of([Refusal(cause, way_round)])
         yield holding(env)
 
 
@@ -83,6 +83,11 @@ class Construction:
                 "factories that each build a new env, such as `lambda: gymnasium.make(...)`."
             )
 
+    def abandon(self) -> None:
+        """Close the envs that were built for a batch that there will not be."""
+        for holder in (self.holder, *self._early):
+            holder.env.close()
+
     def unlike(self) -> Iterator[tuple[int, Instance]]:
         """Builds the other envs, and gives those that may differ from the prototype."""
         early, self._early = self._early, []
@@ -91,7 +96,7 @@ class Construction:
             if not self.prototype.is_like(holder):
                 yield env, self.prototype.counterparts(holder)
 
-    def check_spaces(self, env: int, instance: Instance, changed: Values) -> None:
+    def check_spaces(self, env: int, instance: Instance, changed: Iterable[str]) -> None:
         """Comparing spaces is slow, so it is done only where an attribute hints at it."""
         hints = (n for n in changed if n.endswith("env") or ("_space" in n and "random" not in n))
         holder = instance[""]

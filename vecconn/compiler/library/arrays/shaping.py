@@ -350,7 +350,13 @@ def _emptied(shape: Shape, axis: Value) -> Shape:
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Value:
+def concatenate(arrays: Value, axis: Value = 0, out: Value = None, *, dtype: Value = None) -> Value:
+    if out is not None:
+        whole = concatenate(arrays, axis, dtype=out.dtype)
+        if whole.ndim != out.ndim or whole.shape != out.shape:
+            raise ValueError("Output array is the wrong shape")
+        out[...] = whole
+        return out
     parts, along = _each_as(arrays, ravel if axis is None else as_array), axis or 0
     if len(parts) == 0:
         raise ValueError("need at least one array to concatenate")
@@ -364,8 +370,10 @@ def concatenate(arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Value
 
 
 @implements(np.stack)
-def stack(arrays: Value, axis: Value = 0, *, dtype: Value = None) -> Value:
-    return concatenate(_each_as(arrays, lambda part: expand_dims(part, axis)), axis, dtype=dtype)
+def stack(arrays: Value, axis: Value = 0, out: Value = None, *, dtype: Value = None) -> Value:
+    return concatenate(
+        _each_as(arrays, lambda part: expand_dims(part, axis)), axis, out, dtype=dtype
+    )
 
 
 @implements(np.vstack)

@@ -139,7 +139,18 @@ def choice(
         return _positions(self, as_index(a), size, replace, p, shuffle)
     if size is None and creation.is_nested(a) and _is_no_number(a.item_at(0)):
         return a.item_at(_positions(self, len(a), size, replace, p, shuffle))
-    population = np.asarray(a)
+    return _choose(self, np.asarray(a), size, replace, p, axis, shuffle)
+
+
+def _choose(
+    self: Value,
+    population: Value,
+    size: Value,
+    replace: Value,
+    p: Value,
+    axis: Value,
+    shuffle: Value,
+) -> Value:
     along = core.axis_of(axis, population.ndim)
     chosen = _positions(self, population.shape[along], size, replace, p, shuffle)
     return np.take(population, chosen, along)
