@@ -1,8 +1,10 @@
 """An unchanged `gymnasium.Env` plays the episodes and infos of `SyncVectorEnv`."""
 
+import copy
 import itertools
 import logging
 import time
+import uuid
 from functools import partial
 
 import gymnasium
@@ -10,9 +12,12 @@ import minatar.gym
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.signal
+import scipy.special
+import scipy.stats
 from gymnasium import wrappers
 from gymnasium.vector import AutoresetMode
-from gymnasium_envs import Dice, Digger, Levels, Market, Noisy, Walk
+from gymnasium_envs import Dice, Digger, Find, Kind, Levels, Market, Noisy, Walk
 from published import assert_same, compare, reference
 
 import vecconn
@@ -369,3 +374,76 @@ def test_ppo_compiles_or_says_why_not(capsys):
     assert ppo(SharesAList, total_steps=100).settings.num_envs == 16
     (line,) = [each for each in capsys.readouterr().err.splitlines() if "Compiling" not in each]
     assert line.startswith("SharesAList runs as Python: `COUNTS.append(1)` (test_gymnasium.py")
+
+
+class Uses(Walk):
+    """Reports what a function of the env and the action gives."""
+
+    def __init__(self, function, **attributes):
+        super().__init__()
+        self.function = function
+        vars(self).update(copy.deepcopy(attributes))
+
+    def step(self, action):
+        *results, _ = super().step(action)
+        return *results, {"found": self.function(self, action)}
+
+
+def moves_objects(env, action):
+    cells = env.cells
+    cells[action, 0] = Find(Kind.ORE, env.total) if action else None
+    cells[:, 1] = [action, "x", 2.5]
+    fresh = np.empty((2, 2), object)
+    fresh[action % 2, 1] = [action]
+    env.row = cells[0]
+    return cells.tolist(), fresh.tolist(), np.full(2, None).tolist(), env.cells.copy()[2, 1]
+
+
+def moves_strings(env, action):
+    env.map[action] = "é#x"[action]
+    line = np.array(["a", "bc"])
+    return (
+        np.argwhere(env.map == "é").tolist(),
+        str(line[action % 2]),
+        "#" in env.map,
+        env.raw[1] == b"b",
+    )
+
+
+def uses_scipy(env, action):
+    near = scipy.signal.convolve2d(np.eye(3) * action, np.ones((2, 2)), mode="same")
+    return near, scipy.special.expit(env.total), env.noise.rvs(), scipy.stats.norm.cdf(env.total)
+
+
+def uses_its_dict(env, action):
+    vars(env)["last"] = action
+    return (
+        "last" in env.__dict__,
+        env.__dict__.get("absent", 3),
+        vars(env)["last"],
+        len(uuid.uuid4().hex),
+    )
+
+
+def with_noise():
+    env = Uses(uses_scipy)
+    env.noise = scipy.stats.gamma(2.0, scale=3)
+    return env
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(Uses, moves_objects, cells=np.full((3, 2), None)),
+        partial(Uses, moves_strings, map=np.full((3, 2), "."), raw=np.asarray(["abc"], "c")[0]),
+        with_noise,
+        partial(Uses, uses_its_dict),
+    ],
+)
+def test_what_else_envs_use(make):
+    envs = compiled(make)
+    compare(envs, make, 20)
+    envs.call("grow", 0)
+    other = compiled(make)
+    other.restore(envs.snapshot())
+    play_both(envs, other, 8)

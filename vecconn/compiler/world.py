@@ -217,6 +217,8 @@ class World:
 
 def _parts(value: object) -> Iterable[object]:
     match value:
+        case np.ndarray() if value.dtype == object:
+            return value.flat
         case Components():
             return [*value.objects, *value.objects.values()]
         case enum.EnumType():

@@ -80,6 +80,26 @@ def is_table(value: object) -> bool:
     return package == "pandas" and (hasattr(value, "__deepcopy__") or hasattr(value, "to_numpy"))
 
 
+def is_distribution(value: object) -> bool:
+    """Whether a value is one of `scipy.stats`, frozen or not."""
+    module = getattr(type(value), "__module__", "")
+    return module.startswith("scipy.stats") and hasattr(value, "rvs")
+
+
+def is_frozen_distribution(value: Any) -> bool:
+    """Of one variable, and drawing from the global stream. It is then a constant."""
+    return (
+        is_distribution(value)
+        and hasattr(value, "kwds")
+        and value.random_state is NUMPY_STREAM
+        and value.dist.name in dir(sys.modules["scipy.stats"])
+    )
+
+
+def frozen_parts(distribution: Any) -> tuple[object, ...]:
+    return type(distribution.dist), distribution.dist.name, distribution.args, distribution.kwds
+
+
 def is_global_stream(value: object) -> bool:
     return value is NUMPY_STREAM or value is PYTHON_STREAM
 

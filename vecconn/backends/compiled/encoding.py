@@ -102,6 +102,8 @@ class Encoder:
 
     def _object(self, value: Any) -> list[Json]:
         cls = type(value)
+        if cls is np.ndarray and value.dtype == object:
+            return ["objects", value.shape, [self.encode(item) for item in value.flat]]
         if cls is np.ndarray and (parts := forms.struct_parts(value)) is not None:
             numbers, *layout = parts[:4]
             assert isinstance(numbers, forms.Numbers)
@@ -243,6 +245,10 @@ class Decoder:
 
                 builders = {cls.__name__: build for cls, build in BUILDERS.items()}
                 self._made[position] = builders[name](*self.decode(parts))
+            case ["objects", shape, items]:
+                self._made[position] = made = np.empty(shape, object)
+                for index, item in zip(np.ndindex(made.shape), items, strict=True):
+                    made[index] = self.decode(item)
             case ["sentinel"]:
                 self._made[position] = object()
             case ["RandomState", words]:

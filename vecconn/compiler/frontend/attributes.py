@@ -30,10 +30,10 @@ from vecconn.compiler.frontend.types import (
     tuple_items,
 )
 from vecconn.compiler.frontend.values import UnreachableError, Value, constant, struct
-from vecconn.compiler.library import boundary, functions, namespaces, registry
+from vecconn.compiler.library import boundary, for_scipy, functions, namespaces, registry
 from vecconn.compiler.library.random import streams
 from vecconn.compiler.world import MISSING, is_ours
-from vecconn.core.objects import is_foreign, is_global_stream, is_plain_class
+from vecconn.core.objects import is_distribution, is_foreign, is_global_stream, is_plain_class
 from vecconn.environment.base import Environment
 
 # Attributes of these objects never change, so they are read at once.
@@ -149,6 +149,8 @@ def find(frame: Frame, owner: Value, name: str) -> Value:
             return _of_class(frame, of.value, name)
         if isinstance(of.value, _DESCRIPTIONS):
             return frame.lift(getattr(of.value, name, MISSING), Origin(name))
+        if is_distribution(of.value) and (routine := for_scipy.method_for(name)):
+            return frame.run(functools.partial, constant(routine), owner, constant(name))
         if is_global_stream(of.value):
             return find(frame, frame.run(streams.own_stream, owner), name)
     if isinstance(of, Component):

@@ -39,7 +39,7 @@ from vecconn.compiler.frontend.values import (
     struct,
     variables,
 )
-from vecconn.compiler.library import enums, exceptions, functions, registry
+from vecconn.compiler.library import enums, exceptions, for_scipy, functions, registry
 from vecconn.compiler.schema import forms
 from vecconn.compiler.world import MISSING, is_ours
 from vecconn.core.objects import is_foreign, is_global_stream, is_plain_class
@@ -94,6 +94,8 @@ def call(frame: Frame, callee: Value, arguments: Sequence[Value], keywords: Keyw
         return _call_intrinsic(frame, INTRINSICS[id(target)], arguments, keywords)
     if (folded := _fold(frame, target, arguments, keywords)) is not None:
         return folded
+    if id(target) not in registry.RULES and (routine := for_scipy.routine_for(target)):
+        return call(frame, constant(routine), [callee, *arguments], keywords)
     target = registry.RULES.get(id(target), target)
     if isinstance(target, types.FunctionType) and registry.compiles_as_written(target):
         return _call_function(frame, _live_function(frame, target), arguments, keywords)

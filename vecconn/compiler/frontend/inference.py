@@ -246,10 +246,19 @@ class Inference:
         if is_table(value):
             # Its names and units are part of its type, and nothing in it can be written.
             return Struct(model, (self.describe(part, _TABLE) for part in parts))
-        if not isinstance(parts[0], forms.Numbers):
+        if not isinstance(parts[0], forms.Numbers | forms.Items):
             return Struct(model, (self.describe(part, origin) for part in parts))
         origin = origin or self.owner(parts[0].owner)
-        data = Memory(parts[0].array.dtype.type, frozenset([origin]) if origin else FRESH)
+        origins = frozenset([origin]) if origin else FRESH
+        data: Type
+        if isinstance(parts[0], forms.Numbers):
+            data = Memory(parts[0].array.dtype.type, origins)
+        else:
+            key = id(parts[0].owner), origin is None
+            if key not in self._live:
+                self._live[key] = Site(registry.Buffer)
+                self._live[key].samples.append(Sample(parts[0], origin))
+            data = Reference(self._live[key].find(), origins)
         return Struct(model, (data, *(self.describe(part, Origin("")) for part in parts[1:])))
 
     def struct_parts(self, value: object) -> tuple[object, ...] | None:

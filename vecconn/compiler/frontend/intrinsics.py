@@ -344,9 +344,10 @@ def _sample(frame: Frame, of: Type) -> Any:
         return of.cls(1)
     if (items := tuple_items(of)) is not None:
         return tuple(_sample(frame, item) for item in items)
-    if isinstance(of, Struct) and class_of(of) is np.ndarray:
-        memory, _, shape, _ = of.items
-        assert isinstance(memory, Memory)
+    if isinstance(of, Struct) and of.head is registry.MODELS[np.ndarray]:
+        memory, _, shape, *_ = of.items
+        if not isinstance(memory, Memory):
+            raise RefusedError("this does not compile for an array of objects.")
         sizes = [(is_known(each) and known_value(each)) or 3 for each in tuple_items(shape) or ()]
         values = np.random.default_rng(0).uniform(1, 2, sizes)  # type: ignore[arg-type]
         return np.asarray(values).astype(memory.element)
@@ -368,8 +369,15 @@ def _type_of_result(frame: Frame, result: object) -> Type:
 
 @intrinsic(primitives.cast)
 def _cast(frame: Frame, number: Value, cls: Value) -> Value:
+    def cast(each: Value) -> Value:
+        if number_class(each.type) is None and not issubclass(class_of(each.type), int | float):
+            raise RefusedError(f"this does not compile for an array of {name_of(each.type)}.")
+        return numbers.cast(frame, each, target)
+
+    if _given(cls) is object:
+        return number
     target = numbers.supported(_given(cls))
-    return frame.dispatch(number, lambda each: numbers.cast(frame, each, target))
+    return frame.dispatch(number, cast)
 
 
 @intrinsic(primitives.machine)
@@ -537,6 +545,8 @@ def _memory(value: Value) -> Memory:
 
 @intrinsic(primitives.element_of)
 def _element_of(frame: Frame, memory: Value) -> Value:
+    if isinstance(memory.type, Reference):
+        return constant(object)
     return constant(_memory(memory).element)
 
 
@@ -575,6 +585,7 @@ def _write_item(frame: Frame, buffer: Value, index: Value, item: Value) -> Value
 
 def _item_of(frame: Frame, target: Value) -> ir.Layout | ir.Primitive:
     if isinstance(target.type, Reference):
+        frame.note_write(target.type.origins)
         return target.type.site
     frame.note_write(_memory(target).origins)
     return PRIMITIVES[_memory(target).element]

@@ -130,6 +130,8 @@ class Tape:
         if isinstance(value, str):
             return self.text(at, value)
         if isinstance(value, np.ndarray):
+            if value.dtype.kind not in "biuf":
+                refuse("an info or an observation holds an array of no numbers.", "Give a list.")
             return self.array(at, value)
         if isinstance(value, dict):
             at = self.words(at, _head(t.DICT, type(value)))

@@ -7,6 +7,8 @@ state in registers. An iterator that Python code holds is an object with a curso
 import enum
 from collections.abc import Callable
 
+import numpy as np
+
 from vecconn.compiler.library import enums
 from vecconn.compiler.library.primitives import dynamic, known, pick, refuse
 from vecconn.compiler.library.registry import Item, Value, struct, unchecked
@@ -144,7 +146,7 @@ def iterate(iterable: Value) -> Value:
     if hasattr(iterable, "__iter__"):
         iterator = iterable.__iter__()
         return ProtocolCursor(iterator) if hasattr(iterator, "__next__") else iterate(iterator)
-    if hasattr(iterable, "__getitem__"):
+    if hasattr(iterable, "__getitem__") and not isinstance(iterable, np.generic):
         refuse("this object has no `__iter__`.", "Give it one, or loop over a `range`.")
     raise TypeError(f"'{type(iterable).__name__}' object is not iterable")
 

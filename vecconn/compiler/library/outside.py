@@ -1,13 +1,15 @@
-"""What reaches outside the env, at Python's speed: warnings, logging and clocks."""
+"""What reaches outside the env, at Python's speed: warnings, logging, clocks and unique ids."""
 
 import logging
 import time
+import uuid
 import warnings
 from collections.abc import Callable
 
+from vecconn.compiler.library import text
 from vecconn.compiler.library.primitives import in_python
 from vecconn.compiler.library.random.streams import entropy
-from vecconn.compiler.library.registry import Item, Value, implements, models
+from vecconn.compiler.library.registry import Item, Value, implements, models, struct
 
 _LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
@@ -29,6 +31,28 @@ def _log(logger: object, level: str, arguments: tuple[object, ...]) -> None:
 class Logger:
     def isEnabledFor(self: Value, level: int) -> bool:  # noqa: N802
         return in_python(logging.Logger.isEnabledFor, False, self, level)
+
+
+def _spelt_id(high: int, low: int) -> str:
+    return str(uuid.UUID(int=high << 65 | low, version=4))
+
+
+@struct()
+class UniqueId:
+    high: int
+    low: int
+
+    def __str__(self) -> str:
+        return text.owned(in_python(_spelt_id, "", self.high, self.low))
+
+    @property
+    def hex(self) -> str:
+        return str(self).replace("-", "")
+
+
+@implements(uuid.uuid4)
+def new_id() -> UniqueId:
+    return UniqueId(entropy(), entropy())
 
 
 def _add_level(level: str) -> None:

@@ -161,6 +161,13 @@ class Index:
     def __contains__(self, label: Value) -> bool:
         return _search(self.labels, label) >= 0
 
+    def to_numpy(self) -> Value:
+        if not isinstance(self.labels, (range, np.ndarray)):
+            refuse("only labels that are numbers compile as an array.", "Use `index[position]`.")
+        return np.asarray(self.labels)
+
+    values = property(to_numpy)
+
     def get_loc(self, label: Value) -> int:
         if (position := _search(self.labels, label)) < 0:
             raise KeyError(label)

@@ -50,9 +50,10 @@ class Numbers(NamedTuple):
 
 
 class Items(NamedTuple):
-    """A buffer. Entries that are `MISSING` hold nothing."""
+    """A buffer. Entries that are `MISSING` hold nothing. That of an array has an `owner`."""
 
     values: Sequence[object]
+    owner: object = None
 
 
 class StoredNumbers(Protocol):
@@ -114,7 +115,12 @@ def _array_parts(array: np.ndarray) -> tuple[object, ...]:
     strides = tuple(each // size for each in array.strides)
     if array.flags.c_contiguous:
         strides = contiguous_strides(array.shape)
-    return Numbers(numbers_of(base), base), offset, array.shape, strides
+    memory = (
+        Items(list(base.ravel("K")), base)
+        if base.dtype == object
+        else Numbers(numbers_of(base), base)
+    )
+    return memory, offset, array.shape, strides
 
 
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -129,7 +135,7 @@ def struct_parts(value: object) -> tuple[object, ...] | None:
         case np.ndarray() if type(value) is np.ndarray:
             if spelling.width_of(value.dtype):
                 return *_array_parts(value), value.dtype
-            usable = value.dtype.type in NUMBERS and value.dtype.isnative
+            usable = value.dtype.type in (*NUMBERS, np.object_) and value.dtype.isnative
             return _array_parts(value) if usable else None
         case bytes():
             return (value.decode("latin-1"),)

@@ -187,6 +187,19 @@ class Reader:
             self._views[key] = np.ndarray(shape, element, block, offset * size, strides)
         return self._views[key]
 
+    def objects_at(self, address: int, item_at: Callable[[int], object], least: int) -> np.ndarray:
+        """All the items of an array of objects, of which there are at `least` so many."""
+        if address in self._constants:
+            return np.asarray(self._lend(self._constants[address])).ravel("K")
+        if address not in self._blocks:
+            is_on_heap = any(start < address < end for start, end in self._chunks)
+            header = words_at(address - 8, 1)[0] if is_on_heap else least << 32 | 1 << 16
+            count = max((header >> 32) // max(header >> 16 & 0xFFFF, 1), least)
+            self._blocks[address] = block = np.empty(count, object)
+            for index in range(count):
+                block[index] = item_at(index)
+        return self._blocks[address]
+
     def _block(self, address: int, element: type, count: int) -> np.ndarray:
         if address in self._constants:
             constant = self._lend(self._constants[address])
@@ -211,6 +224,13 @@ class _StoredNumbers:
 class _StoredItems:
     def __init__(self, reader: Reader, address: int, record: nodes.Record) -> None:
         self._reader, self._address, self._record = reader, address, record
+
+    def view(self, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
+        """Of an array of objects."""
+        reach = offset + sum(max(0, step * (n - 1)) for n, step in zip(shape, strides, strict=True))
+        block = self._reader.objects_at(self._address, self.__getitem__, reach + 1)
+        steps = [step * block.itemsize for step in strides]
+        return np.ndarray(shape, object, block, offset * block.itemsize, steps)
 
     def __getitem__(self, index: int) -> object:
         address = self._address + 8 * index * self._record.shape.words

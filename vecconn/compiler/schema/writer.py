@@ -158,9 +158,13 @@ class Writer:
     def _object(self, value: object, node: nodes.Pointer) -> int:
         record, shape = node.record, node.record.shape
         if isinstance(value, forms.Items):
+            if (address := self._known(value.owner, record, node.may_be_constant)) is not None:
+                return address
             first = self._reserve(
                 shape.words * len(value.values), shape.words, shape.pointers * bool(value.values)
             )
+            if value.owner is not None:
+                self.placed[id(value.owner)] = value.owner, Placed(Relative(8 * first), record)
             for index, item in enumerate(value.values):
                 if item is not MISSING:
                     self._fill(first + index * shape.words, record, {nodes.ITEM: item})
@@ -218,8 +222,7 @@ def _is_of_kind(value: object, node: Node) -> bool:
         return value is OWN_GENERATOR and node.cls is np.random.Generator
     if isinstance(value, np.ndarray):
         memory, _, shape, _, *spelt = node.items
-        assert isinstance(memory, nodes.Numbers)
         assert isinstance(shape, nodes.Composite)
-        dtype = spelt[0].value if spelt else memory.element  # type: ignore[union-attr]
+        dtype = spelt[0].value if spelt else getattr(memory, "element", object)  # type: ignore[union-attr]
         return value.dtype == dtype and value.ndim == len(shape.items)
     return not isinstance(value, tuple) or len(value) == len(node.items)

@@ -10,7 +10,14 @@ from functools import partial
 
 import numpy as np
 
-from vecconn.core.objects import contents, is_copied_whole, is_plain_class, own_attributes
+from vecconn.core.objects import (
+    contents,
+    frozen_parts,
+    is_frozen_distribution,
+    is_copied_whole,
+    is_plain_class,
+    own_attributes,
+)
 
 Memo = dict[int, tuple[int, object]]
 _PICKLED_BY_VALUE = (dict, list, set, frozenset, tuple, deque, range, slice, complex, partial)
@@ -55,6 +62,8 @@ class Fingerprint(pickle.Pickler):
             return int, (), (id(value.__code__), id(value.__globals__), contents(value))
         if isinstance(value, types.MethodType):
             return int, (), contents(value)
+        if is_frozen_distribution(value):
+            return int, (), frozen_parts(value)
         if is_copied_whole(value):
             return int, (), (id(cls), _whole_state(value))
         return NotImplemented if isinstance(value, _PICKLED_BY_VALUE) else (int, (id(value),))

@@ -18,6 +18,7 @@ from vecconn.compiler.library.primitives import (
     fold,
     joined,
     known,
+    new_buffer,
     new_memory,
     refuse,
 )
@@ -45,7 +46,10 @@ class Operators:
 @models(np.ndarray)
 @struct("memory", "shape")
 class Array(Operators):
-    """`offset` and `steps` count items, not bytes. Other modules add NumPy's methods."""
+    """`offset` and `steps` count items, not bytes. Other modules add NumPy's methods.
+
+    The `memory` of an array of objects is a `Buffer`.
+    """
 
     memory: Memory
     offset: int
@@ -177,7 +181,8 @@ def inserted(items: Shape, position: int, item: Item) -> Value:
 
 def empty(shape: Shape, element: type, steps: Shape | None = None) -> Value:
     """In C order, unless `layout` has given other steps."""
-    memory = new_memory(element, size_of(shape))
+    size = size_of(shape)
+    memory = new_buffer(size) if element is object else new_memory(element, size)
     return Array(memory, 0, shape, contiguous(shape) if steps is None else steps)
 
 
@@ -258,7 +263,7 @@ def as_shape(value: Value) -> Shape:
 
 def _class_of_dtype(dtype: Value) -> type | str:
     cls = np.dtype(np.dtype(dtype).str).type
-    return cls if cls in NUMBERS else np.dtype(dtype).name
+    return object if cls is np.object_ else cls if cls in NUMBERS else np.dtype(dtype).name
 
 
 def class_of_dtype(dtype: Value) -> Value:
@@ -300,7 +305,7 @@ def converted(number: Value, cls: type) -> Value:
 
 def packed(number: Value, cls: type) -> Value:
     """As `array[0] = number`, which also checks NumPy's numbers if the class is signed."""
-    if type(number) is cls:
+    if type(number) is cls or cls is object:
         return number
     widens = kind_of(type(number)) == "i" and bits_of(type(number)) <= bits_of(cls)
     if kind_of(cls) == "i":

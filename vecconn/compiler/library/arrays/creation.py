@@ -87,6 +87,9 @@ def shape_of(value: Value) -> Shape:
 
 
 def _write_nested(target: Value, value: Value) -> None:
+    if target.element is object and (is_nested(value) or isinstance(value, np.ndarray)):
+        if target.ndim == 0:
+            refuse("NumPy may or may not unpack these sequences.", "Store them one by one.")
     if isinstance(value, np.ndarray):
         if value.ndim != target.ndim or value.shape != target.shape:
             raise ValueError(_RAGGED)
@@ -104,6 +107,8 @@ def _write_nested(target: Value, value: Value) -> None:
 
 def scalar_for(value: Value, cls: type) -> Value:
     """A value that is to become a number of this class."""
+    if cls is object:
+        return value
     if value is not None:
         return as_number(value)
     if core.kind_of(cls) in "iu":
@@ -131,6 +136,8 @@ def as_array(a: Value, dtype: Value = None) -> Value:
         return generate((), cls, lambda _: number)
     if len(a) == 0:
         return empty((0,), np.float64 if dtype is None else class_of_dtype(dtype))
+    if dtype is not None and class_of_dtype(dtype) is object and shape_of(a.item_at(0)) != ():
+        refuse("NumPy may or may not unpack these sequences.", "Store them one by one.")
     shape = joined((len(a),), shape_of(a.item_at(0)))
     return _from_nested(a, shape, _class_of_items(a) if dtype is None else class_of_dtype(dtype))
 
@@ -167,6 +174,8 @@ def astype(self: Value, dtype: Value, *, copy: Value = True) -> Value:
     cls = class_of_dtype(dtype)
     if cls is self.element and not copy:
         return self
+    if cls is not self.element and object in (cls, self.element):
+        return as_array(self.tolist(), cls).reshape(self.shape)
     return _copy(self, cls, layout.of_copy(self))
 
 
@@ -205,20 +214,29 @@ for _cls in NUMBERS:
         _scalar_class(_cls)
 
 
-@implements(np.zeros, np.empty)
+@implements(np.zeros)
 def zeros(shape: Value, dtype: Value = None) -> Value:
     if _is_text_dtype(dtype):
         return ForStrings.filled(shape, "", dtype)
+    if class_of_dtype(dtype) is object:
+        return full(shape, 0, object)
     made = empty(as_shape(shape), class_of_dtype(dtype))
     clear_items(made.memory, 0, made.size)
     return made
+
+
+@implements(np.empty)
+def unset(shape: Value, dtype: Value = None) -> Value:
+    holds_objects = not _is_text_dtype(dtype) and class_of_dtype(dtype) is object
+    return full(shape, None) if holds_objects else zeros(shape, dtype)
 
 
 @implements(np.full)
 def full(shape: Value, fill_value: Value, dtype: Value = None) -> Value:
     if _is_text_dtype(dtype) or (dtype is None and isinstance(fill_value, str)):
         return ForStrings.filled(shape, fill_value, dtype)
-    given = as_array(fill_value)
+    holds_objects = fill_value is None if dtype is None else class_of_dtype(dtype) is object
+    given = as_array(fill_value, object if holds_objects else None)
     made = empty(as_shape(shape), given.element if dtype is None else class_of_dtype(dtype))
     made[...] = converted(fill_value, made.element) if type(fill_value) is int else given
     return made
@@ -350,6 +368,8 @@ def is_scalar(element: Value) -> bool:
 
 
 def as_python(number: Value) -> Value:
+    if not is_number(number):
+        return number
     kind = core.kind_of(type(number))
     return bool(number) if kind == "b" else float(number) if kind == "f" else int(number)
 
@@ -366,5 +386,5 @@ def only_item(self: Value, *index: Item) -> Value:
 @method("tolist")
 def to_list(self: Value) -> Value:
     if self.ndim == 0:
-        return self.item()
+        return self.at(()) if self.element is object else self.item()
     return [to_list(self.part(position)) for position in range(len(self))]

@@ -161,7 +161,8 @@ def assign(target: Value, value: Value) -> None:
             raise ValueError("setting an array element with a sequence")
         _fill(target, fitted(given, target.shape))
         return
-    source = fitted(value, target.shape)
+    changes_kind = (value.element is object) != (target.element is object)
+    source = fitted(computed(value).astype(target.element) if changes_kind else value, target.shape)
     if (known(target.size) and target.size <= _FEW) or source.overlaps(target):
         _fill(target, evaluated(source))
     else:

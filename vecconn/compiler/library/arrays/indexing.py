@@ -255,6 +255,8 @@ def set_item(self: Value, key: Value, value: Item) -> None:
 
 
 def _only_number(value: Value, cls: type) -> Value:
+    if cls is object:
+        return elementwise.computed(value)
     if not isinstance(value, np.ndarray) and not creation.is_nested(value):
         return core.packed(creation.scalar_for(value, cls), cls)
     if isinstance(value, np.ndarray) and value.shape == ():
