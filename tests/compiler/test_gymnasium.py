@@ -15,7 +15,7 @@ import pytest
 import scipy.signal
 import scipy.special
 import scipy.stats
-from gymnasium import wrappers
+from gymnasium import spaces, wrappers
 from gymnasium.vector import AutoresetMode
 from gymnasium_envs import Dice, Digger, Find, Kind, Levels, Market, Noisy, Walk
 from published import assert_same, compare, reference
@@ -425,6 +425,19 @@ def uses_its_dict(env, action):
     )
 
 
+def samples_spaces(env, action):
+    if action == 0:
+        env.spaces.seed(env.episodes)
+    drawn = env.spaces.sample()
+    return drawn, env.spaces.contains(drawn), drawn["box"] + 9 in env.spaces["box"]
+
+
+def with_spaces():
+    box = spaces.Box(np.float32([0, -np.inf, 1]), np.float32([1, 2, np.inf]))
+    parts = spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2), spaces.Discrete(4)])
+    return Uses(samples_spaces, spaces=spaces.Dict({"box": box, "parts": parts}, seed=0))
+
+
 def with_noise():
     env = Uses(uses_scipy)
     env.noise = scipy.stats.gamma(2.0, scale=3)
@@ -437,6 +450,7 @@ def with_noise():
         partial(Uses, moves_objects, cells=np.full((3, 2), None)),
         partial(Uses, moves_strings, map=np.full((3, 2), "."), raw=np.asarray(["abc"], "c")[0]),
         with_noise,
+        with_spaces,
         partial(Uses, uses_its_dict),
     ],
 )

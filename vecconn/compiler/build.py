@@ -113,7 +113,8 @@ class _Assembly:
         names = "step_tile", "attend_tile", "has_invalid_action"
         step, attend, check = (program.entries[name].function for name in names)
         inliner = inlining.Inliner([step, attend, check])
-        is_flat = len(self.outside.roots) == len(self.arrays) and not self.outside.state
+        on_heap = set(self.outside.roots) - {field.slot for field in self.arrays.values()}
+        is_flat = on_heap.isdisjoint(placement.all_slots(step))
         step = inliner.copy(
             step, inlining.full_size(step) <= (_LARGEST_FLAT if is_flat else _SMALL)
         )
@@ -127,8 +128,9 @@ class _Assembly:
         columns = self._columns(attributes)
         module = Module([failure.cls for failure in program.failures])
         loops = {"step_tile": step, "attend_tile": attend}
-        if is_flat and simd.is_candidate(step, columns):
-            loops["simd_tile"] = guards.tentative_copy(step)
+        usual = guards.tentative_copy(step) if is_flat else step
+        if is_flat and simd.is_candidate(usual, columns):
+            loops["simd_tile"] = usual
         for name, row in loops.items():
             module.add(row, for_simd=name == "simd_tile")
         module.add(check)
@@ -153,7 +155,7 @@ class _Assembly:
             tokens=tuple(each.value for each in program.tokens),
             set_by_reset=frozenset(self.subject.set_by_reset & attributes.keys()),
             python_reset=python_reset,
-            obstacle=simd.obstacle(step, module, optimised),
+            obstacle=simd.obstacle(usual, optimised),
         )
 
     def _place(self, entries: list[ir.Function]) -> None:

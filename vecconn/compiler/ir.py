@@ -10,6 +10,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from vecconn.compiler import graphs
+
 Primitive = typing.Literal["i1", "i8", "i16", "i32", "i64", "float", "double", "ptr"]
 BYTES: dict[Primitive, int] = {
     **{"i1": 1, "i8": 1, "i16": 2, "i32": 4, "i64": 8},
@@ -292,11 +294,12 @@ class Function:
 
     def doomed(self) -> set[Block]:
         """The blocks from which every path fails."""
-        found: set[Block] = set()
-        for block in reversed(self.blocks):
-            if not isinstance(block.exit, Return) and found.issuperset(block.successors()):
-                found.add(block)
-        return found
+        before: dict[Block, list[Block]] = {block: [] for block in self.blocks}
+        for block in self.blocks:
+            for successor in block.successors():
+                before[successor].append(block)
+        returning = [block for block in self.blocks if isinstance(block.exit, Return)]
+        return before.keys() - graphs.postorder(returning, before.__getitem__)
 
     def callees(self) -> list["Function"]:
         """The functions that it calls, once for each call, and those whose address it takes."""

@@ -274,7 +274,11 @@ class Interpreter(Control):
         return self.dispatch(items, lambda each: displays.make_list(self, each))
 
     def on_build_dict(self, keys: Value, values: Value) -> Value:
-        return displays.make_dict(self, keys, values, self.operation.name == "merged")
+        consumer = self.operation.consumer
+        is_handed_on = consumer is not None and consumer.kind in (Kind.TUPLE, Kind.RETURN)
+        return displays.make_dict(
+            self, keys, values, is_handed_on or self.operation.name == "merged"
+        )
 
     def on_merge_dicts(self, display: Value, other: Value) -> Value:
         return displays.merge(self, display, other, self.operation.constant == "DICT_MERGE")

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from vecconn.compiler import ir
+from vecconn.compiler import graphs, ir
 from vecconn.compiler.launcher.plan import STREAM_SLOT, Column
 from vecconn.compiler.launcher.tiles import STAGED_ITEMS
-from vecconn.compiler.native.module import HEAP, SCRATCH, Module
 from vecconn.compiler.optimise import placement
 
 _SCALAR_ONLY = (
@@ -22,25 +21,31 @@ def is_candidate(step: ir.Function, columns: Sequence[Column]) -> bool:
     """Whether all that a step changes is staged, so that a failed try at it can be undone."""
     used = {slot.name for slot in placement.all_slots(step)}
     large = (c for c in columns if c.name.startswith("self.") and c.size > STAGED_ITEMS)
-    if step.callees() or _draws(step) or "python" in used or any(c.slot in used for c in large):
+    unstaged = (*large, *(c for c in columns if " tape " in c.name))
+    if step.callees() or _draws(step) or any(c.slot in used for c in unstaged):
+        return False
+    if step.blocks[0] in step.doomed():
         return False
     operations = (instruction.operation for instruction in step.instructions())
     return all(each.region == "stack" for each in operations if isinstance(each, ir.Allocate))
 
 
-def obstacle(step: ir.Function, module: Module, optimised: str) -> str:
+def obstacle(step: ir.Function, optimised: str) -> str:
     """Why a step loop is not SIMD across envs; empty if it is."""
     loop = "".join(
         re.findall(r"^define [^\n]*@simd_tile\.loop.*?^}", optimised, re.DOTALL | re.MULTILINE)
     )
     if _stores_clocks(loop):
         return ""
-    used = set(module.slots_used(step))
-    if used & {HEAP, SCRATCH}:
+    reached = graphs.postorder([step], ir.Function.callees)
+    operations = [each.operation for function in reached for each in function.instructions()]
+    if any(isinstance(each, ir.Allocate) and each.region != "stack" for each in operations):
         return "`step` makes objects that last, or lists or arrays whose size is not fixed"
-    if ir.Slot("python", "i64") in used:
-        return "`step` calls Python, for text, an error's message or a rare NumPy function"
-    if _draws(step):
+    if step.blocks[0] in step.doomed():
+        return "`step` always calls Python, for text or a rare NumPy function"
+    if any(" tape " in slot.name for slot in placement.all_slots(step)):
+        return "`step` returns an info that is not empty, or an observation that is no array"
+    if _draws(step) or any("random" in slot.name for slot in placement.all_slots(step)):
         return "`step` draws random numbers, which takes 128-bit arithmetic"
     if scalar := re.search(_SCALAR_ONLY, loop):
         return f"`step` calls `{scalar[1]}`, which has no SIMD form"

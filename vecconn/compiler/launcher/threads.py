@@ -88,13 +88,24 @@ def _prepare(words: int, first: int, ids: int, count: int) -> None:
 
 
 @unchecked
+def _tidy(words: int, env: int) -> None:
+    table = words_at(words)
+    arena = int(table[c.HEAPS]) + 8 * ARENA_WORDS * env
+    if words_at(arena)[CROWDED]:
+        heaps.collect(arena, int(table[c.ROOTS]), int(table[c.NUM_ROOTS]), env)
+
+
+@unchecked
 def _attend(words: int, own: int, first: int, count: int, tasks: int) -> int:
     """For the flagged envs. With no tasks, they are prepared."""
     ids = own + 8 * c.ENV_IDS
     found = _list_flagged(_get(words, c.FLAGS) + first, count, ids)
     if found and tasks:
         given = words, first, found, own + 8 * c.SCRATCH, ids, tasks
-        return external(int, _get(words, c.ATTEND_TILE), *given)
+        failure = external(int, _get(words, c.ATTEND_TILE), *given)
+        for index in range(found if _get(words, c.HEAPS) else 0):
+            _tidy(words, first + int(words_at(ids)[index]))
+        return failure
     if found:
         _prepare(words, first, ids, found)
     return 0
@@ -103,11 +114,18 @@ def _attend(words: int, own: int, first: int, count: int, tasks: int) -> int:
 @unchecked
 def _step(words: int, own: int, first: int, count: int) -> int:
     exact, simd, scratch = _get(words, c.STEP_TILE), _get(words, c.SIMD_TILE), own + 8 * c.SCRATCH
-    failure = external(int, simd or exact, words, first, count, scratch, 0, 0)
+    listed = own + 8 * c.ENV_IDS
+    failure = external(int, simd or exact, words, first, count, scratch, listed, 0)
     if not (simd and failure):
         return failure
-    row = c.TILE - (failure >> c.ROW_SHIFT)
-    return external(int, exact, words, first + row, 1, scratch, 0, 0) - (row << c.ROW_SHIFT)
+    for row in range(count):
+        if memory_at(listed, np.int32)[row]:
+            failure = external(int, exact, words, first + row, 1, scratch, 0, 0)
+            if _get(words, c.HEAPS):
+                _tidy(words, first + row)
+            if failure:
+                return failure - (row << c.ROW_SHIFT)
+    return 0
 
 
 @unchecked
@@ -140,11 +158,9 @@ def _run_tile(words: int, own: int, tile: int) -> None:
         _put(own, c.ERROR_ENV, env)
         _put(own, c.ERROR, failure & (1 << c.ROW_SHIFT) - 1)
     heaps.trim(own + 8 * c.SCRATCH)
-    if arenas := _get(words, c.HEAPS):
+    if _get(words, c.HEAPS) and not _get(words, c.SIMD_TILE):
         for env in range(first, stop):
-            arena = arenas + 8 * ARENA_WORDS * env
-            if words_at(arena)[CROWDED]:
-                heaps.collect(arena, _get(words, c.ROOTS), _get(words, c.NUM_ROOTS), env)
+            _tidy(words, env)
 
 
 @unchecked

@@ -22,6 +22,9 @@ STAGED_ITEMS = 32
 # Two vectors of a step this short are run at once. A longer one would spill its registers.
 _SHORT_STEP = 900
 _PARAMETERS = "i64 %words, i64 %first, i64 %count, i64 %arena, i64 %list, i64 %tasks"
+_REPORT_ALL = (
+    f"call void @llvm.memcpy.p0.p0.i64(ptr %ids, ptr %statuses, i64 {4 * control.TILE}, i1 0)"
+)
 
 
 def _item_type(dtype: np.dtype[np.generic]) -> ir.Primitive:
@@ -59,7 +62,7 @@ class TileLoop:
     """`name(words, first, count, arena, list, tasks)` returns 0 or a failure.
 
     It runs a row function for `count` envs: from `first` on if it is `dense`, and else those whose
-    distances from `first` are in the list.
+    distances from `first` are in the list. A tentative one that fails puts each env's status there.
     """
 
     def __init__(
@@ -252,11 +255,14 @@ class TileLoop:
             br i1 %is.left, label %any, label %decide
             decide:
             %is.fine = icmp eq i32 %all, 0
-            br i1 %is.fine, label %fine, label %find
+            br i1 %is.fine, label %fine, label %report
             fine:
             ret i64 0
+            report:
+            {_REPORT_ALL if self.is_tentative else ""}
+            br label %find
             find:
-            %tried = phi i64 [0, %decide], [%another, %find]
+            %tried = phi i64 [0, %report], [%another, %find]
             %found.at = getelementptr inbounds i32, ptr %statuses, i64 %tried
             %found = load i32, ptr %found.at
             %another = add i64 %tried, 1

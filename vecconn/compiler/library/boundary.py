@@ -37,7 +37,9 @@ def _fitting(array: Value, label: str, cls: type, shape: core.Shape) -> Value:
     if array.ndim != len(shape) or array.shape != shape:
         raise ValueError(f"{label} needs the shape {shape}, and the value has another.")
     array = core.Array(array.memory, array.offset, shape, array.steps)
-    if array.element is not cls and core.kind_of(cls) != "f":
+    if array.element is object:
+        return _fitting(array.astype(np.float64), label, cls, shape)
+    if not np.can_cast(array.element, cls) and core.kind_of(cls) != "f":
 
         def is_kept(so_far: Value, index: core.Shape) -> Value:
             return so_far & (cast(array.at(index), cls) == array.at(index))

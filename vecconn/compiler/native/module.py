@@ -372,6 +372,11 @@ class _FunctionWriter:
             assert isinstance(count, ir.Literal)
             total = max(size * count.bits, 1)
             self.prologue.append(f"{target} = alloca [{total} x i8], align 8")
+            if self.module.computer.for_simd:
+                # Else LLVM carries what it holds from env to env, where a path leaves it unset.
+                self.prologue.append(
+                    f"call void @llvm.memset.p0.i64(ptr {target}, i8 0, i64 {total}, i1 0)"
+                )
             if not isinstance(item, str):
                 self.clear(target, str(total))
             return

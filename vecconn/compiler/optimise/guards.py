@@ -1,21 +1,27 @@
-"""Takes the checks of arithmetic off the paths of a step that is to be SIMD.
+"""The copy of a step that is to be SIMD, which has only the paths that usually run.
 
-Each way out of a step costs a vector loop a blend of all its state. So a step that fails such a
-check goes on to its end, and only notes that. Its state is then thrown away, and the exact copy of
-the step is run for that env.
+Each way out of a step costs a vector loop a blend of all its state. So a step that fails a check of
+its arithmetic goes on to its end, and only notes that. One that would raise, or call Python, gives
+up at once. Either way its state is thrown away, and the exact copy of the step is run for that env.
 """
 
 from vecconn.compiler import graphs, ir
-from vecconn.compiler.optimise.inlining import Inliner
+from vecconn.compiler.optimise.inlining import Inliner, remove_dead_code
 
 FAILED = ir.Slot("failed", "i1")
 TENTATIVE = "tentative step"
+_GIVE_UP = ir.Fail(ir.Literal(ir.STATUS, 1))
 
 
 def tentative_copy(exact: ir.Function) -> ir.Function:
     step = Inliner([exact]).copy(exact)
     step.name = TENTATIVE
+    for block in step.blocks:
+        if any(each.operation == ir.External(None) for each in block.instructions):
+            block.exit = _GIVE_UP
     doomed = step.doomed()
+    for block in doomed:
+        block.instructions, block.exit = [], _GIVE_UP
     for block in step.blocks:
         branch = block.exit
         if not isinstance(branch, ir.Branch) or not branch.is_guard:
@@ -29,4 +35,5 @@ def tentative_copy(exact: ir.Function) -> ir.Function:
         block.do(ir.WriteSlot(FAILED), block.add(ir.Compute("or"), "i1", before, fails))
         block.exit = ir.Jump(onward)
     step.blocks = graphs.postorder(step.blocks[:1], ir.Block.successors)[::-1]
+    remove_dead_code(step)
     return step

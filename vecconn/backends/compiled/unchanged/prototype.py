@@ -34,11 +34,13 @@ def layers_of(env: object) -> list[gymnasium.Env[object, object]]:
 def holding(env: gymnasium.Env[object, object]) -> Holder:
     """The engine checks observations itself, so Gymnasium's checker is taken out."""
     holder = Holder(env)
-    outer: Holder | gymnasium.Env[object, object] = holder
-    for layer in layers_of(env):
-        if type(layer) is not PassiveEnvChecker:
-            vars(outer)["env"] = outer = layer
-    _forget_long_seed(outer)
+    owners: list[object] = [holder]
+    for owner in owners:
+        for name, held in list(vars(owner).items()):
+            if isinstance(held, gymnasium.Env):
+                vars(owner)[name] = inner = held.env if type(held) is PassiveEnvChecker else held
+                _forget_long_seed(inner)
+                owners += [] if inner in owners else [inner]
     return holder
 
 

@@ -55,6 +55,14 @@ class Deferred(Operators):
     element: type
     steps: Shape | None  # Of the array that it would be.
 
+    @property
+    def dtype(self) -> Value:
+        return np.dtype(self.element)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
     def at(self, index: Shape) -> Value:
         items: tuple[Item, ...] = ()
         for operand in self.operands:
