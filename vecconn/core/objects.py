@@ -40,14 +40,18 @@ def is_foreign(definition: object) -> bool:
     return not (standard and path) or str(path).startswith((sys.base_prefix, sys.base_exec_prefix))
 
 
+@functools.lru_cache(4096)
+def slots_of(cls: type) -> tuple[types.MemberDescriptorType, ...]:
+    members = (m for base in cls.__mro__ if "__slots__" in vars(base) for m in vars(base).values())
+    return tuple(each for each in members if isinstance(each, types.MemberDescriptorType))
+
+
 def own_attributes(instance: object) -> dict[str, object]:
     """What an instance holds itself, in its dict and its slots."""
     found = dict(getattr(instance, "__dict__", ()))
-    for base in type(instance).__mro__:
-        if "__slots__" in vars(base):
-            for name, member in vars(base).items():
-                if isinstance(member, types.MemberDescriptorType) and hasattr(instance, name):
-                    found[name] = member.__get__(instance)
+    for slot in slots_of(type(instance)):
+        if hasattr(instance, slot.__name__):
+            found[slot.__name__] = slot.__get__(instance)
     return found
 
 
@@ -111,6 +115,8 @@ def _captured(function: types.FunctionType) -> list[object]:
 
 def contents(value: object) -> Iterable[object]:
     """The values that a piece of data refers to."""
+    if is_plain_class(type(value)):
+        return own_attributes(value).values()
     match value:
         case dict():
             return [*value, *value.values(), getattr(value, "default_factory", None)]
@@ -126,7 +132,7 @@ def contents(value: object) -> Iterable[object]:
             return [*_captured(value), *(value.__defaults__ or ())]
         case functools.partial():
             return value.func, value.args, value.keywords
-    return own_attributes(value).values() if is_plain_class(type(value)) else ()
+    return ()
 
 
 def walk(roots: Iterable[object], seen: set[int]) -> Iterator[object]:

@@ -135,11 +135,10 @@ class BatchState:
         return self._was_reset is None or bool(self._was_reset.all())
 
     def extras_of(self, env: int) -> Values:
-        extras, held = (
-            self.extras.get(env),
-            self.storage.kernel.attributes.keys() - self.unheld(env),
-        )
-        return {name: value for name, value in (extras or {}).items() if name not in held}
+        if env not in self.extras:
+            return {}
+        held = self.storage.kernel.attributes.keys() - self.unheld(env)
+        return {name: value for name, value in self.extras[env].items() if name not in held}
 
     def drop_first_values(self) -> None:
         """Free those that resets have replaced."""
@@ -241,7 +240,9 @@ class BatchState:
             samples = substituted(values, {id(OWN_GENERATOR): np.random.default_rng(0)}, {})
             names = {*misfits, *aliased} & samples.keys()
             raise _NoRoomError(Variation({name: [samples[name]] for name in names}, aliased))
-        if image is not None:
+        if image is not None and env is None:
+            storage.put_in_all(image)
+        elif image is not None and env is not None:
             storage.put(image, env)
         for name in storage.plain.keys() & values.keys():
             # Pages of zeros cost nothing until they are written.
@@ -252,9 +253,11 @@ class BatchState:
     def _aliased(self, storage: Storage, values: Values) -> frozenset[str]:
         """The attributes outside the heap that share an object with one that the kernel holds."""
         holders: dict[int, set[str]] = {}
-        constant = {*self.components.ids, *map(id, storage.constants.values())}
-        for name, value in values.items():
-            for each in walk([value], set(constant)):
+        parts = {name: value for name, value in values.items() if type(value) not in ATOMS}
+        if parts.keys() <= set(storage.structured):
+            return frozenset()
+        for name, value in parts.items():
+            for each in walk([value], {*self.components.ids, *storage.constant_ids}):
                 if is_data(each):
                     holders.setdefault(id(each), set()).add(name)
         held = storage.kernel.attributes.keys()

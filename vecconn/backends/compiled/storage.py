@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,12 @@ from vecconn.compiler.world import MISSING
 from vecconn.core import memory
 
 Values = dict[str, object]
+# One env's, or a column.
+Words = int | np.ndarray
 
 
 def address_of(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+    return array.ctypes.data
 
 
 class Image(NamedTuple):
@@ -42,6 +44,7 @@ class Storage:
 
     def __init__(self, plan: Plan, kernel: Kernel, streams: np.ndarray) -> None:
         self.plan, self.kernel, self._streams = plan, kernel, streams
+        self._first_stream = address_of(streams)
         size, attributes = len(streams), kernel.attributes
         stored = [column for each in attributes.values() for column in each.columns]
         layout = {column.name: ((size, *column.shape), column.dtype) for column in stored}
@@ -80,6 +83,7 @@ class Storage:
         self.constants = {
             self._placed[key].address: value for key, (value, _) in writer.placed.items()
         }
+        self.constant_ids = writer.placed.keys()
 
     # Plain attributes.
 
@@ -107,7 +111,7 @@ class Storage:
     def reader(self, env: int, lend: Callable[[object], object] = lambda value: value) -> Reader:
         heap = int(self._heaps[env, arenas.NEWEST]) if self.roots else 0
         reader = Reader(self.constants, heap, lend)
-        reader.own_stream = address_of(self._streams) + env * self._streams.strides[0]
+        reader.own_stream = self._first_stream + env * self._streams.strides[0]
         return reader
 
     def read(self, env: int, reader: Reader, names: Iterable[str] | None = None) -> Values:
@@ -126,36 +130,50 @@ class Storage:
         """Raises a `MisfitError` if the kernel has no room for the values."""
         writer = Writer(self._placed, tables)
         words: dict[str, int] = {}
-        for name in self.structured:
-            node, columns, _ = self.kernel.attributes[name]
-            found = (0,) * len(columns)
-            if name not in unheld:
-                with deep_recursion():
+        with deep_recursion():
+            for name in self.structured:
+                node, columns, _ = self.kernel.attributes[name]
+                if name not in unheld:
                     found = writer.write(values.get(name, MISSING), node)
-            words |= zip((column.name for column in columns), found, strict=True)
+                    words |= zip((column.name for column in columns), found, strict=True)
         if 8 * len(writer.words) > arenas.MOST_BYTES:
             raise MemoryError(f"An env may hold {memory.format_size(arenas.MOST_BYTES)} at most.")
         return Image(writer, words)
 
-    def put(self, image: Image, env: int | None) -> None:
-        """For one env, or for all."""
-        rows = slice(None) if env is None else slice(env, env + 1)
-        ids = np.arange(*rows.indices(len(self._streams)), dtype=np.uint64)
-        streams = ids * self._streams.strides[0] + address_of(self._streams)
-        starts = np.zeros(len(streams), np.uint64)
+    def put(self, image: Image, env: int) -> None:
+        start, stream = 0, self._first_stream + env * self._streams.strides[0]
         if self.roots:
-            memory.require_memory(8 * len(image.writer.words) * len(streams))
-            chunks = image.writer.image(streams)
-            _release(self._heaps[rows])
-            self._lent[env] = chunks
-            starts, size = Writer.starts(chunks), chunks.strides[0]
-            heaps = self._heaps[rows]
-            heaps[:, arenas.NEWEST], heaps[:, arenas.TOTAL] = starts, size
-            heaps[:, arenas.CURSOR] = heaps[:, arenas.LIMIT] = starts + size
+            heap = self._heaps[env : env + 1]
+            if heap.item(arenas.NEWEST):
+                _release(heap)
+            self._lent[env] = chunk = image.writer.image(stream)
+            start = address_of(chunk)
+            _lend(heap.data, 0, start, chunk.nbytes)
+        self._put_words(image, env, start, stream)
+
+    def put_in_all(self, image: Image) -> None:
+        """Of a new storage."""
+        size = len(self._streams)
+        streams = np.arange(size, dtype=np.uint64) * self._streams.strides[0] + self._first_stream
+        starts = np.zeros(size, np.uint64)
+        if self.roots:
+            memory.require_memory(8 * len(image.writer.words) * size)
+            self._lent[None] = chunks = image.writer.images(streams)
+            starts = Writer.starts(chunks)
+            _lend(self._heaps, slice(None), starts, chunks.strides[0])
+        self._put_words(image, slice(None), starts, streams)
+
+    def _put_words(self, image: Image, rows: int | slice, starts: Words, streams: Words) -> None:
         for name, word in image.words.items():
             column = self.columns[name]
             base = starts if type(word) is Relative else streams if type(word) is OwnStream else 0
             column[rows] = base + (word & (1 << 8 * column.itemsize) - 1)
+
+
+def _lend(heaps: Any, rows: int | slice, starts: Words, size: int) -> None:
+    """Make empty arenas hold full chunks."""
+    heaps[rows, arenas.NEWEST], heaps[rows, arenas.TOTAL] = starts, size
+    heaps[rows, arenas.CURSOR] = heaps[rows, arenas.LIMIT] = starts + size
 
 
 def _release(heaps: np.ndarray, lent: object = None) -> None:

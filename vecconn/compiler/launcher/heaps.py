@@ -17,6 +17,7 @@ from vecconn.compiler.native.arenas import (
     LIMIT,
     MOST_BYTES,
     NEWEST,
+    NEXT_COLLECTION,
     PREVIOUS,
     TOTAL,
 )
@@ -24,6 +25,8 @@ from vecconn.compiler.native.arenas import (
 _SMALLEST_CHUNK = 1024
 # After a collection, an env may allocate this much and `_ROOM` times what is alive.
 _SLACK, _ROOM = 768, 2
+# A heap that grows, as with a history, is copied again only once it is this many times what was alive.
+_GROWTH = 12
 
 
 def words_at(address: int) -> Memory:
@@ -80,7 +83,8 @@ def release(addresses: int, count: int, stride: int) -> int:
     for index in range(count):
         arena = words_at(addresses + index * stride)
         _free(int(arena[NEWEST]))
-        arena[CURSOR] = arena[LIMIT] = arena[NEWEST] = arena[TOTAL] = arena[CROWDED] = 0
+        arena[CURSOR] = arena[LIMIT] = arena[NEWEST] = arena[TOTAL] = 0
+        arena[CROWDED] = arena[NEXT_COLLECTION] = 0
     return 0
 
 
@@ -110,7 +114,8 @@ def collect(address: int, roots: int, num_roots: int, env: int) -> None:
     """`roots` has the addresses of the columns that hold pointers."""
     arena = words_at(address)
     old, size = int(arena[NEWEST]), int(arena[TOTAL])
-    chunk = _new_chunk(size, 0)
+    arena[CROWDED] = 0
+    chunk = _new_chunk(size, 0) if size >= arena[NEXT_COLLECTION] else 0
     if not chunk:
         return
     scan = free = start = chunk + CHUNK_HEADER
@@ -128,4 +133,5 @@ def collect(address: int, roots: int, num_roots: int, env: int) -> None:
     _free(old)
     room = min((free - start) * (1 + _ROOM) + _SLACK, size)
     words_at(chunk)[END] = arena[LIMIT] = start + room
-    arena[NEWEST], arena[CURSOR], arena[TOTAL], arena[CROWDED] = chunk, free, room, 0
+    arena[NEWEST], arena[CURSOR], arena[TOTAL] = chunk, free, room
+    arena[NEXT_COLLECTION] = min((free - start) * _GROWTH, MOST_BYTES // 4)

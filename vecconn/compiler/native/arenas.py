@@ -4,9 +4,10 @@ An arena is a few words that lead to a list of chunks. A chunk has a header, and
 by side. An object has one word before it, which tells the collector where its pointers are.
 """
 
-# The words of an arena. `CROWDED` is set once it has more than one chunk.
-CURSOR, LIMIT, NEWEST, TOTAL, CROWDED = range(5)
-ARENA_WORDS = 5
+# The words of an arena. `CROWDED` is set when it gains a chunk beyond the first. A heap is not
+# collected until its total has reached `NEXT_COLLECTION`.
+CURSOR, LIMIT, NEWEST, TOTAL, CROWDED, NEXT_COLLECTION = range(6)
+ARENA_WORDS = 6
 # The words of a chunk. Python keeps alive a chunk that it has lent.
 PREVIOUS, END, IS_LENT = range(3)
 CHUNK_HEADER = 24

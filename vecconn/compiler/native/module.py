@@ -13,6 +13,7 @@ from vecconn.compiler.optimise.placement import bytes_of
 HEAP, SCRATCH, POOL = ir.Slot("heap", "ptr"), ir.Slot("scratch", "ptr"), ir.Slot("pool", "ptr")
 GROW, DEPTH = ir.Slot("grow", "i64"), ir.Slot("depth", "i64")
 _RARELY, _MOSTLY, NOT_UNROLLED, IN_PAIRS = "!1", "!3", "!4", "!6"
+_BOOLEAN = "!8"
 _PREAMBLE = f"""
 !0 = !{{}}
 !1 = !{{!"branch_weights", i32 1, i32 2000}}
@@ -22,6 +23,7 @@ _PREAMBLE = f"""
 !5 = !{{!"llvm.loop.unroll.disable"}}
 !6 = distinct !{{!6, !5, !7}}
 !7 = !{{!"llvm.loop.interleave.count", i32 2}}
+!8 = !{{i8 0, i8 2}}
 define internal ptr @allocate(ptr %arena, i64 %grow, i64 %words, i64 %header, i1 %zeroed)
     alwaysinline {{
   %limit.at = getelementptr i64, ptr %arena, i64 {arenas.LIMIT}
@@ -136,7 +138,7 @@ class Module:
     def alias_class(self, key: Hashable) -> str:
         """The tag which tells LLVM that accesses under different keys never overlap."""
         if key not in self._aliases:
-            number = 8 + 2 * len(self._aliases)
+            number = 9 + 2 * len(self._aliases)
             self.lines.append(f'!{number} = !{{!"class {number}", !2, i64 0}}')
             self.lines.append(f"!{number + 1} = !{{!{number}, !{number}, i64 0}}")
             self._aliases[key] = f", !tbaa !{number + 1}"
@@ -353,7 +355,7 @@ class _FunctionWriter:
     def load(self, target: str, primitive: ir.Primitive, address: str, tag: str) -> None:
         if primitive == "i1":
             self.lines.append(
-                f"{target} = icmp ne i8 {self.value(f'load i8, ptr {address}{tag}')}, 0"
+                f"{target} = icmp ne i8 {self.value(f'load i8, ptr {address}{tag}, !range {_BOOLEAN}')}, 0"
             )
         else:
             self.lines.append(f"{target} = load {primitive}, ptr {address}{tag}")

@@ -72,18 +72,27 @@ class Writer:
     ) -> None:
         self._constants, self._tables = constants, tables or {}
         self.words: list[int] = [0] * _HEADER_WORDS
+        self._pointers: list[int] = []
         self.placed: dict[int, tuple[object, Placed]] = {}
 
-    def image(self, streams: np.ndarray | None = None) -> np.ndarray:
-        """Chunks with the objects in them, as rows: one for each address of a random stream."""
-        streams = np.zeros(1, np.uint64) if streams is None else streams
-        chunks = np.empty((len(streams), len(self.words)), np.uint64)
-        chunks[:] = np.array(self.words, np.uint64)
-        starts = self.starts(chunks)
-        for kind, bases in ((Relative, starts), (OwnStream, streams)):
-            pointers = [at for at, word in enumerate(self.words) if type(word) is kind]
-            chunks[:, pointers] += bases[:, None]
-        chunks[:, arenas.END], chunks[:, arenas.IS_LENT] = starts + chunks.strides[0], 1
+    def image(self, stream: int = 0) -> np.ndarray:
+        """A chunk with the objects in it, for an env whose random stream is at this address."""
+        chunk = np.array(self.words, np.uint64)
+        words, start = chunk.data, chunk.ctypes.data
+        for at in self._pointers:
+            words[at] += start if type(self.words[at]) is Relative else stream
+        words[arenas.END], words[arenas.IS_LENT] = start + chunk.nbytes, 1
+        return chunk
+
+    def images(self, streams: np.ndarray) -> np.ndarray:
+        """As rows: one for each address of a random stream."""
+        first = self.image()
+        chunks = np.empty((len(streams), len(first)), np.uint64)
+        chunks[:] = first
+        moved = self.starts(chunks) - first.ctypes.data
+        chunks[:, arenas.END] += moved
+        for at in self._pointers:
+            chunks[:, at] += moved if type(self.words[at]) is Relative else streams
         return chunks
 
     @staticmethod
@@ -197,6 +206,8 @@ class Writer:
             words = self.write(parts.get(name, MISSING), node)
             for at, word in zip(record.shape.offsets[name], words, strict=True):
                 self.words[first + at] = word
+                if type(word) in (Relative, OwnStream):
+                    self._pointers.append(first + at)
 
 
 def _is_of_kind(value: object, node: Node) -> bool:

@@ -77,9 +77,8 @@ class GymnasiumBackend(KernelBackend):
         self._options: dict[int, dict[str, object]] = {}
         self._has_reset_in_python = False
         self._start_kernel()
-        for env, instance in construction.unlike() if kernel is None else ():
-            changed = self._instances.store(env, instance, {})
-            construction.check_spaces(env, instance, [*changed, *self.runner.kernel.attributes])
+        if kernel is None:
+            construction.fill(self.state)
 
     def _start_kernel(self) -> None:
         self._infos.start(self.runner.kernel)

@@ -9,11 +9,11 @@ from copy import deepcopy
 
 import gymnasium
 
+from vecconn.backends.compiled.state import BatchState
 from vecconn.backends.compiled.storage import Values
 from vecconn.backends.compiled.unchanged import global_streams
-from vecconn.backends.compiled.unchanged.instances import Copy
+from vecconn.backends.compiled.unchanged.instances import Copy, Instances
 from vecconn.backends.compiled.unchanged.prototype import (
-    Instance,
     Prototype,
     UncopiableError,
     holding,
@@ -22,6 +22,8 @@ from vecconn.backends.compiled.unchanged.prototype import (
 from vecconn.compiler.components import Holder
 from vecconn.compiler.errors import RUN_AS_PYTHON, CompileError, Refusal
 from vecconn.compiler.launcher.plan import GymnasiumPlan
+from vecconn.compiler.schema.writer import is_same
+from vecconn.compiler.world import MISSING
 from vecconn.core.definition import SINGLE_AGENT, InteractionDefinition
 
 Factory = Callable[[], object]
@@ -88,19 +90,37 @@ class Construction:
         for holder in (self.holder, *self._early):
             holder.env.close()
 
-    def unlike(self) -> Iterator[tuple[int, Instance]]:
-        """Builds the other envs, and gives those that may differ from the prototype."""
+    def fill(self, state: BatchState) -> None:
+        """Builds the other envs, and gives each its own attributes where they differ."""
         early, self._early = self._early, []
+        instances, varying = Instances(self.prototype, state), frozenset(self.first_samples)
+        kernel, names = None, frozenset[str]()
         for env, holder in enumerate(itertools.chain(early, self._later), 1):
             self._refuse_reuse(env, holder)
-            if not self.prototype.is_like(holder):
-                yield env, self.prototype.counterparts(holder)
+            if state.storage.kernel is not kernel:
+                kernel = state.storage.kernel
+                # Structured attributes may refer to each other, so they are stored together.
+                together = set(state.storage.structured) - kernel.set_by_reset
+                names = varying | together if varying else varying
+            values = self.prototype.only_differences(holder, names)
+            if values is None:
+                instance = self.prototype.counterparts(holder)
+                varying, kernel = varying.union(self.prototype.values_of(instance, (), {})), None
+                instances.store(env, instance, {})
+            elif values:
+                first = self.prototype.components.attributes
+                kept = (
+                    n
+                    for n, v in values.items()
+                    if n in together or not is_same(v, first.get(n, MISSING))
+                )
+                state.store(env, {name: values[name] for name in kept}, {})
+            if varying:
+                self._check_spaces(env, holder, varying)
 
-    def check_spaces(self, env: int, instance: Instance, changed: Iterable[str]) -> None:
+    def _check_spaces(self, env: int, holder: Holder, varying: frozenset[str]) -> None:
         """Comparing spaces is slow, so it is done only where an attribute hints at it."""
-        hints = (n for n in changed if n.endswith("env") or ("_space" in n and "random" not in n))
-        holder = instance[""]
-        assert isinstance(holder, Holder)
+        hints = (n for n in varying if n.endswith("env") or ("_space" in n and "random" not in n))
         for name in ("observation_space", "action_space") if any(hints) else ():
             ours, theirs = getattr(self.holder.env, name), getattr(holder.env, name)
             if ours != theirs:

@@ -1,26 +1,39 @@
 """Tells quickly whether two graphs of objects are alike, by pickling them. Nothing is unpickled."""
 
+import functools
 import io
 import pickle
 import random
 import types
 from collections import deque
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 from vecconn.core.objects import (
     contents,
     frozen_parts,
-    is_frozen_distribution,
     is_copied_whole,
+    is_frozen_distribution,
     is_plain_class,
     own_attributes,
+    slots_of,
 )
 
 Memo = dict[int, tuple[int, object]]
-_PICKLED_BY_VALUE = (dict, list, set, frozenset, tuple, deque, range, slice, complex, partial)
+_PICKLED_BY_VALUE = (
+    dict,
+    list,
+    set,
+    frozenset,
+    tuple,
+    deque,
+    range,
+    slice,
+    complex,
+    functools.partial,
+)
 
 
 def memo_of(named: Iterable[object]) -> Memo:
@@ -47,39 +60,56 @@ class Fingerprint(pickle.Pickler):
         return self.memo.copy()  # type: ignore[attr-defined]
 
     def reducer_override(self, value: object) -> object:
-        if value is int:
+        state_of = _reader_for(type(value))
+        if value is int or state_of is None:
             return NotImplemented
-        cls = type(value)
-        if is_plain_class(cls):
-            return int, (), (id(cls), own_attributes(value))
-        if isinstance(value, np.ndarray):
-            return int, (), _array_state(value)
-        if isinstance(value, np.generic):
-            return int, (), (value.dtype.str, value.tobytes())
-        if isinstance(value, np.dtype):
-            return int, (), value.descr
-        if isinstance(value, types.FunctionType) and "<locals>" in value.__qualname__:
-            return int, (), (id(value.__code__), id(value.__globals__), contents(value))
-        if isinstance(value, types.MethodType):
-            return int, (), contents(value)
-        if is_frozen_distribution(value):
-            return int, (), frozen_parts(value)
-        if is_copied_whole(value):
-            return int, (), (id(cls), _whole_state(value))
-        return NotImplemented if isinstance(value, _PICKLED_BY_VALUE) else (int, (id(value),))
+        return int, (), state_of(value)
+
+
+@functools.lru_cache(4096)
+def _reader_for(cls: type) -> Callable[[Any], object] | None:
+    """What gives the state of a class's instances. None if pickling does."""
+    if is_plain_class(cls):
+        key, read = id(cls), own_attributes if slots_of(cls) or not cls.__dictoffset__ else vars
+        return lambda instance: (key, read(instance))
+    if issubclass(cls, _PICKLED_BY_VALUE):
+        return None
+    return next((reader for base, reader in _READERS if issubclass(cls, base)), _other_state)
 
 
 def _array_state(array: np.ndarray) -> object:
-    base = array.base if isinstance(array.base, np.ndarray) else None
-    layout = id(type(array)), array.dtype.str, array.shape, array.strides, array.flags.writeable
-    if base is not None:
+    base = array.base
+    layout = array.dtype, array.shape, array.strides, array.flags.writeable
+    if isinstance(base, np.ndarray):
         return layout, base, array.ctypes.data - base.ctypes.data
+    if type(array) is not np.ndarray:
+        return pickle.dumps(array)
     return layout, array.tolist() if array.dtype.hasobject else array.tobytes()
 
 
-def _whole_state(value: object) -> object:
+def _function_state(function: types.FunctionType) -> object:
+    if "<locals>" not in function.__qualname__:
+        return id(function)
+    return id(function.__code__), id(function.__globals__), contents(function)
+
+
+def _other_state(value: object) -> object:
+    if is_frozen_distribution(value):
+        return frozen_parts(value)
+    if not is_copied_whole(value):
+        return id(value)
     if isinstance(value, np.random.Generator):
         return value.bit_generator.state
     if isinstance(value, np.random.RandomState):
         return value.get_state(legacy=False)
     return value.getstate() if isinstance(value, random.Random) else pickle.dumps(value)
+
+
+_READERS: tuple[tuple[type, Callable[[Any], object]], ...] = (
+    (np.ndarray, _array_state),
+    (np.generic, lambda number: (number.dtype, number.item())),
+    (np.dtype, lambda dtype: dtype.descr if dtype.names else dtype.str),
+    (types.FunctionType, _function_state),
+    (types.MethodType, contents),
+    (type, id),
+)

@@ -71,12 +71,16 @@ class Prototype:
         others = {id(each) for each in walk([second], set())} if second else set()
         common = [each for each in walk([holder], set()) if id(each) in others]
         # Finding what classes share takes their components, which must in turn not be shared.
-        shared = Owners(Components(find_components(holder, others), common), ()).shared
-        self.components = Components(find_components(holder, others | shared.keys()), common)
+        self.components = Components(find_components(holder, others), common)
+        own = find_components(holder, others | Owners(self.components, ()).shared.keys())
+        if own.keys() != self.components.objects.keys():
+            self.components = Components(own, common)
         self._owners, self._common = Owners(self.components, ()), set(map(id, common))
         self._shared = self._shared_in_reach()
-        self._shared_memo = memo_of(self._shared)
-        self._whole = Fingerprint(holder, self._shared_memo).data
+        dtypes = {each.dtype for each in walk([holder], set()) if isinstance(each, np.ndarray)}
+        # What every env has need not be spelt out.
+        self._shared_memo = memo_of([*self._shared, int, *dtypes])
+        self._rests: dict[frozenset[str], bytes] = {}
         self._fingerprints: dict[str, Fingerprint] = {}
 
     def _shared_in_reach(self) -> list[object]:
@@ -96,8 +100,37 @@ class Prototype:
         copier.copy_instance(self.components.root)
         return {path: copier.copy(each) for path, each in self.components.objects.items()}, copier
 
-    def is_like(self, holder: Holder) -> bool:
-        return Fingerprint(holder, self._shared_memo).data == self._whole
+    def _apart(self, instance: Instance, names: frozenset[str]) -> tuple[Values, Fingerprint]:
+        """Some attributes, and the fingerprint of all the rest."""
+        places = [(name, *name.rpartition(".")[::2]) for name in names]
+        owners = {path: vars(instance[path]) for _, path, _ in places}
+        whole = {path: dict(own) for path, own in owners.items()}
+        values = {name: owners[path].pop(key, MISSING) for name, path, key in places}
+        try:
+            return values, Fingerprint(instance[""], self._shared_memo)
+        finally:
+            for path, own in owners.items():
+                own.clear()
+                own.update(whole[path])
+
+    def only_differences(self, holder: Holder, names: frozenset[str]) -> Values | None:
+        """These attributes of a new env, if it differs in no other and they stand by themselves.
+
+        This is many times as quick as `values_of`, and nearly always enough.
+        """
+        instance = self.counterparts(holder) if names else {"": holder}
+        if not all(hasattr(instance.get(name.rpartition(".")[0]), "__dict__") for name in names):
+            return None
+        if names not in self._rests:
+            self._rests[names] = self._apart(dict(self.components.objects), names)[1].data
+        values, rest = self._apart(instance, names)
+        if rest.data != self._rests[names]:
+            return None
+        reached = walk(values.values(), set(self._shared_memo))
+        held = {
+            id(each) for each in reached if is_data(each) or isinstance(each, types.FunctionType)
+        }
+        return values if not held or held.isdisjoint(rest.numbered()) else None
 
     def counterparts(self, holder: Holder) -> Instance:
         """Of a new env. A component that it lacks is left out."""
@@ -105,8 +138,7 @@ class Prototype:
         for path, component in list(self.components.objects.items())[1:]:
             owner, _, name = path.rpartition(".")
             value = own_attributes(found.get(owner)).get(name)
-            is_new = not any(value is each for each in found.values())
-            if type(value) is type(component) and is_new:
+            if type(value) is type(component) and id(value) not in map(id, found.values()):
                 found[path] = value
         return found
 

@@ -17,6 +17,7 @@ from vecconn.compiler.library.sequences import indices
 
 # An assignment of this many items or fewer reads them all first, which registers make free.
 _FEW = 16
+_PACKED = 1024
 
 
 @struct()
@@ -157,6 +158,12 @@ def fitted(source: Value, shape: Shape) -> Value:
     return source.broadcast(shape)
 
 
+def _is_worth_packing(target: Value, source: Value) -> bool:
+    """A conversion is SIMD only between items that lie side by side."""
+    is_small = known(target.size) and target.size <= _PACKED
+    return is_small and source.is_flat() and not target.is_flat()
+
+
 def assign(target: Value, value: Value) -> None:
     """`target[...] = value`."""
     if not isinstance(value, np.ndarray) and not creation.is_nested(value):
@@ -173,5 +180,9 @@ def assign(target: Value, value: Value) -> None:
     source = fitted(computed(value).astype(target.element) if changes_kind else value, target.shape)
     if (known(target.size) and target.size <= _FEW) or source.overlaps(target):
         _fill(target, evaluated(source))
+    elif source.element is not target.element and _is_worth_packing(target, source):
+        packed = core.empty(target.shape, target.element)
+        _fill(packed, source)
+        _fill(target, packed)
     else:
         _fill(target, source)
