@@ -44,7 +44,8 @@ def seconds_of(program, cache):
     subprocess.run(
         [sys.executable, "-c", f"import vecconn; {program}"],
         cwd=os.path.dirname(os.path.abspath(__file__)),
-        env=os.environ | {"VECCONN_CACHE_DIR": cache},
+        # An installed package has its bytecode on disk.
+        env=os.environ | {"VECCONN_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""},
         check=True,
     )
     return time.perf_counter() - start

@@ -17,7 +17,7 @@ LOG = logging.getLogger(__name__)
 class Walk(gymnasium.Env):
     """Attributes that start as None, change their type, or first appear in `reset`."""
 
-    metadata = {"render_modes": ["ansi"]}  # noqa: RUF012
+    metadata = {"render_modes": ["ansi"]}
 
     def __init__(self, size=6, render_mode=None):
         self.size, self.render_mode = size, render_mode

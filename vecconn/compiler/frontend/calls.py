@@ -94,7 +94,8 @@ def call(frame: Frame, callee: Value, arguments: Sequence[Value], keywords: Keyw
         return _call_intrinsic(frame, INTRINSICS[id(target)], arguments, keywords)
     if (folded := _fold(frame, target, arguments, keywords)) is not None:
         return folded
-    if id(target) not in registry.RULES and (routine := for_scipy.routine_for(target)):
+    needs_rule = id(target) not in registry.RULES and not is_users and not is_ours(target)
+    if needs_rule and (routine := for_scipy.routine_for(target)):
         return call(frame, constant(routine), [callee, *arguments], keywords)
     target = registry.RULES.get(id(target), target)
     if isinstance(target, types.FunctionType) and registry.compiles_as_written(target):
@@ -156,6 +157,10 @@ def _fold(
 ) -> Value | None:
     if id(target) not in _PURE and not isinstance(target, np.ufunc):
         return None
+    if id(target) not in registry.RULES and any(isinstance(a.type, Union) for a in arguments):
+        return frame.dispatch_all(
+            arguments, lambda each: call(frame, constant(target), each, keywords)
+        )
     given = [*arguments, *keywords.values()]
     if not all(is_known(each.type) and is_plain(known_value(each.type)) for each in given):
         return None

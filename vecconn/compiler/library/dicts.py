@@ -1,6 +1,7 @@
 """Dicts, and their subclasses in `collections`."""
 
 from collections import Counter, OrderedDict, defaultdict
+from typing import NoReturn
 
 import numpy as np
 
@@ -83,11 +84,22 @@ class View:
     def __contains__(self, item: Item) -> bool:
         return item in (self.entries if self.part == KEYS else self.cursor())
 
-    def __eq__(self, other: Item) -> Value:
-        refuse("an operator on a view of a dict does not compile.", "Convert it with `set()`.")
+    def __eq__(self, other: Value) -> Value:
+        is_like_a_set = isinstance(other, (set, frozenset)) or (
+            isinstance(other, View) and other.part == KEYS
+        )
+        if self.part != KEYS or not is_like_a_set:
+            self.__and__(other)
+        return len(self) == len(other) and all(key in other for key in self.cursor())
 
-    __ne__ = __and__ = __or__ = __sub__ = __xor__ = __le__ = __ge__ = __lt__ = __gt__ = __eq__
-    __rand__ = __ror__ = __rsub__ = __rxor__ = __eq__
+    def __ne__(self, other: Value) -> Value:
+        return not self == other
+
+    def __and__(self, other: Item) -> NoReturn:
+        refuse("this operator on a view of a dict does not compile.", "Convert it with `set()`.")
+
+    __or__ = __sub__ = __xor__ = __le__ = __ge__ = __lt__ = __gt__ = __and__
+    __rand__ = __ror__ = __rsub__ = __rxor__ = __and__
 
 
 class Mapping:

@@ -29,7 +29,7 @@ def _log(logger: object, level: str, arguments: tuple[object, ...]) -> None:
 
 @models(logging.Logger, logging.RootLogger)
 class Logger:
-    def isEnabledFor(self: Value, level: int) -> bool:  # noqa: N802
+    def isEnabledFor(self: Value, level: int) -> bool:
         return in_python(logging.Logger.isEnabledFor, False, self, level)
 
 

@@ -96,7 +96,7 @@ class Strings:
         return self.codes.size
 
     @property
-    def T(self) -> Value:  # noqa: N802
+    def T(self) -> Value:
         return self.decoded(self.codes.T)
 
     def __len__(self) -> int:
