@@ -36,8 +36,8 @@ def assert_same(ours, theirs, path="result"):
     """In type and structure too. Floats may differ in their last places."""
     assert type(ours) is type(theirs), f"{path}: {ours!r} against {theirs!r}"
     if isinstance(ours, dict):
-        # Where the finals stand among the keys depends on which env ends first.
-        order = set if "final_obs" in ours else list
+        # The finals' place depends on which env ends first, and theirs keep the env's own order.
+        order = set if "final_obs" in ours or "final_obs" in path else list
         assert order(ours) == order(theirs), f"{path}: {list(ours)} against {list(theirs)}"
         for key in ours:
             assert_same(ours[key], theirs[key], f"{path}[{key!r}]")

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -92,3 +93,16 @@ def test_list_check_and_bench(run):
         output = run("bench", env, "--num-envs", "4", "--seconds", "0.05")
         assert output.count("steps/s") >= 2
         assert output.splitlines()[-1].startswith(f"{env}: ")
+
+
+def test_an_env_in_a_file(run, tmp_path):
+    (tmp_path / "my envs").mkdir()
+    source = Path(__file__).with_name("compiler") / "gymnasium_envs.py"
+    (tmp_path / "my envs" / "walk-v2.py").write_text(source.read_text())
+    assert "x as fast" in run("check", "my envs/walk-v2.py:Walk", "--steps", "20")
+    assert "as Python" not in run("train", "my envs/walk-v2.py:Walk", *SMALL)
+    (tmp_path / "runs" / "Walk-1").rename(tmp_path / "moved")
+    assert "Mean return" in run("eval", "moved", "--episodes", "4")
+    assert "Did you mean 'Walk'" in run("check", "my envs/walk-v2.py:Wlak", code=1)
+    assert "There is no file" in run("train", "walk.py:Walk", code=1)
+    assert "native code" in run("check", "LunarLander-v3", code=1)

@@ -3,9 +3,11 @@
 import time
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 import ray
+from published import compare
 from ray.cluster_utils import Cluster
 from toys import MODES, Fragile, Relay, zeros
 
@@ -72,6 +74,14 @@ def test_results_are_those_of_one_process(env, local, keywords, cluster, closing
     np.testing.assert_equal(remote.recv().observations, here.recv().observations)
     assert remote.get_attr("np_random_seed", [4, 0]) == (5, 1)
     assert ray.is_initialized()
+
+
+def test_an_unchanged_env_compiles_in_the_actors(cluster, closing):
+    make = partial(gymnasium.make, "minigrid:MiniGrid-Fetch-5x5-N2-v0", max_episode_steps=9)
+    settings = {"vector_kwargs": {"compiled": True}, "num_workers": 2, "autoreset_mode": "SameStep"}
+    envs = closing(vecconn.make_vec(make, 5, "ray", **settings))
+    assert compare(envs, make, 30) > 5
+    assert envs.get_attr("width") == (5,) * 5
 
 
 def test_actors_play_whole_rollouts(cluster, closing, monkeypatch):

@@ -17,10 +17,11 @@ import scipy.special
 import scipy.stats
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AutoresetMode
-from gymnasium_envs import Dice, Digger, Find, Kind, Levels, Market, Noisy, Walk
+from gymnasium_envs import LOG, Dice, Digger, Find, Kind, Levels, Market, Noisy, Walk
 from published import assert_same, compare, reference
 
 import vecconn
+from vecconn.backends.compiled.python_calls import PythonCalls
 from vecconn.compiler import build
 
 
@@ -302,6 +303,53 @@ def test_print_logging_and_warnings_still_happen(capsys, caplog):
         envs.step(np.array([2, 0]))
     assert capsys.readouterr().out == "right 0\n"
     assert caplog.messages == ["went right"]
+
+
+def test_a_message_that_is_not_logged_calls_no_python(caplog, monkeypatch):
+    class Chatty(Walk):
+        def step(self, action):
+            LOG.debug(f"total {self.total:.1f}")
+            return super().step(action)
+
+    envs = compiled(Chatty, 1)
+    envs.reset(seed=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(PythonCalls, "_call", None)
+        envs.step(np.array([0]))
+    with caplog.at_level(logging.DEBUG):
+        (total,) = envs.get_attr("total")
+        envs.step(np.array([0]))
+    assert caplog.messages == [f"total {total:.1f}"]
+
+
+def test_a_step_that_sometimes_prints_is_simd_and_right(capsys):
+    class Counts(gymnasium.Env):
+        observation_space, action_space = spaces.Discrete(999), spaces.Discrete(9)
+
+        def reset(self, *, seed=None, options=None):
+            self.count = 0
+            return 0, {}
+
+        def step(self, action):
+            self.count += 1
+            if action == 3:
+                print("three")
+                self.count += 10
+            return self.count, self.count / 2, self.count > 30, False, {}
+
+    envs = compiled(Counts, 600)
+    assert not kernel_of(envs).obstacle
+    assert compare(envs, Counts, 12) > 100
+    printed = capsys.readouterr().out.count("three")
+    assert printed > 1000
+    assert printed % 2 == 0
+
+
+def test_what_the_caller_can_see_is_shared_even_by_one_env():
+    board = np.zeros(3)
+    for make in (partial(Fills, board), lambda: Fills(board)):
+        with pytest.raises(vecconn.CompileError, match="all envs share"):
+            compiled(make, 1)
 
 
 def test_close_reaches_each_env_with_its_state(tmp_path):

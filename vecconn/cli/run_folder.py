@@ -64,7 +64,7 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             (self.path / SETTINGS).touch(exist_ok=False)
             return
-        name = re.sub(r"[^\w-]+", "_", self.env)
+        name = re.sub(r"[^\w-]+", "_", self.env.rpartition(".py:")[2])
         for number in itertools.count(1):
             self.path = Path("runs", f"{name}-{number}")
             with contextlib.suppress(FileExistsError):

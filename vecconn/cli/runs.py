@@ -11,6 +11,7 @@ from typer import Argument, Option, echo
 
 from vecconn.cli import options
 from vecconn.cli.run_folder import RunFolder
+from vecconn.factory.target import located
 
 _SAVE_SECONDS = 30
 
@@ -51,9 +52,11 @@ def train(
         raise typer.BadParameter(
             "Name an env, as in `vecconn train CartPole-v1`, or --resume a run."
         )
-    folder = RunFolder.open(resume) if resume else RunFolder(out, env or "", env_kwargs or [])
+    folder = (
+        RunFolder.open(resume) if resume else RunFolder(out, located(env or ""), env_kwargs or [])
+    )
     if resume and (
-        out or env not in (None, folder.env) or env_kwargs not in (None, folder.env_kwargs)
+        out or (env and located(env) != folder.env) or env_kwargs not in (None, folder.env_kwargs)
     ):
         raise typer.BadParameter(
             f"{resume} goes on in its own folder, with its own env, {folder.env}."

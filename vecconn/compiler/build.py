@@ -33,7 +33,7 @@ from vecconn.compiler.world import World
 # Code of up to this many instructions is inlined whole; more if that may let it vectorise.
 _SMALL, _LARGEST_FLAT = 8000, 40_000
 _WORD = np.dtype(np.int64)
-_UNIFORMS = ("mode", "time_limit", "python", GROW.name, POOL.name)
+_UNIFORMS = ("mode", "time_limit", "log_level", "python", GROW.name, POOL.name)
 
 
 def build_runtime() -> machine.MachineCode:
@@ -172,7 +172,8 @@ class _Assembly:
     def _attribute(self, name: str, of: types.Type, written: set[ir.Slot]) -> Attribute:
         node = self.exporter.node(of)
         if self.exporter.opaque:
-            cause = f"`{self.plan.components.label(name)}` holds an inner function, an iterator or a part of `out`."
+            label = self.plan.components.label(name)
+            cause = f"`{label}` holds an inner function, an iterator or a part of `out`."
             way_round = "Keep plain data there, such as a list and a position, or use a method."
             raise_refusals([Refusal(cause, way_round)])
         if name in self.arrays:

@@ -81,13 +81,15 @@ def _source_order(refusal: Refusal) -> tuple[str, int, int, str]:
 class RefusedError(Exception):
     """Raised by whatever meets a construct that it has no rule for. The interpreter places it."""
 
-    is_native = False
-
     def __init__(
         self, cause: str, way_round: str = RUN_AS_PYTHON, is_shared_write: bool = False
     ) -> None:
         super().__init__(cause)
         self.refusal = Refusal(cause, way_round, None, is_shared_write)
+
+
+class NativeCallError(RefusedError):
+    """The construct is a call of a third party's native function."""
 
 
 class NativeCodeError(Exception):

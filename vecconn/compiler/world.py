@@ -4,6 +4,7 @@ A kernel is stored with its log and the digest of what the reads gave. It is use
 the same reads, in a later process, give the same digest.
 """
 
+import builtins
 import enum
 import functools
 import hashlib
@@ -62,7 +63,7 @@ def _class_attribute(cls: type, key: tuple[str, int]) -> object:
 
 
 def _global(function: types.FunctionType, name: str) -> object:
-    return function.__globals__.get(name, function.__builtins__.get(name, MISSING))
+    return function.__globals__.get(name, vars(builtins).get(name, MISSING))
 
 
 def _cell(function: types.FunctionType, index: int) -> object:

@@ -9,10 +9,11 @@ import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+Fact = TypeVar("Fact")
 _FOREIGN = {*sys.stdlib_module_names, "numpy", "numba", "scipy", "pandas", "torch"} - {"__main__"}
 _PLAIN_BASES = {"object", "ABC", "Generic", "Protocol"}
 NUMBERS = (
@@ -24,6 +25,11 @@ ATOMS = {type(None), str, *NUMBERS}
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 # What the functions of `np.random` and of `random` draw from.
 NUMPY_STREAM, PYTHON_STREAM = np.random.mtrand._rand, random._inst
+
+
+def by_class(function: Callable[[type], Fact]) -> Callable[[type], Fact]:
+    """Remember what a function says of each class."""
+    return functools.lru_cache(4096)(function)
 
 
 def is_foreign(definition: object) -> bool:
@@ -40,7 +46,7 @@ def is_foreign(definition: object) -> bool:
     return not (standard and path) or str(path).startswith((sys.base_prefix, sys.base_exec_prefix))
 
 
-@functools.lru_cache(4096)
+@by_class
 def slots_of(cls: type) -> tuple[types.MemberDescriptorType, ...]:
     members = (m for base in cls.__mro__ if "__slots__" in vars(base) for m in vars(base).values())
     return tuple(each for each in members if isinstance(each, types.MemberDescriptorType))
@@ -62,7 +68,7 @@ def _has_native_fields(cls: type) -> bool:
     return cls.__basicsize__ > object.__basicsize__ + 8 * (2 + slots)
 
 
-@functools.lru_cache(4096)
+@by_class
 def is_plain_class(cls: type) -> bool:
     """Whether instances are no more than their attributes."""
     if cls in (types.SimpleNamespace, argparse.Namespace):

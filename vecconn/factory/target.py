@@ -32,6 +32,12 @@ def built_in(name: str) -> type[Environment] | None:
     return (twins | {cls.__name__: cls for cls in OWN}).get(name)
 
 
+def located(name: str) -> str:
+    """A name that means the same env from any folder."""
+    path, _, attribute = name.rpartition(":")
+    return f"{Path(path).expanduser().resolve()}:{attribute}" if path.endswith(".py") else name
+
+
 def _defined_in(path: Path, name: str) -> Any:
     """The file is imported as a script beside it would import it, so that workers can too."""
     if not path.is_file():
@@ -56,9 +62,9 @@ def find(name: Any) -> Any:
             f"Invalid id type: {type(name)}. Give an id, an EnvSpec, an environment class, or a "
             "factory that builds a new env on each call."
         )
-    path, _, attribute = name.rpartition(":")
+    path, _, attribute = located(name).rpartition(":")
     if path.endswith(".py"):
-        return _defined_in(Path(path).expanduser().resolve(), attribute)
+        return _defined_in(Path(path), attribute)
     module, colon, attribute = name.partition(":")
     if colon and callable(found := getattr(importlib.import_module(module), attribute, None)):
         return found

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vecconn.backends.base import Backend
-from vecconn.backends.compiled.runner import Runner, ring
+from vecconn.backends.compiled.runner import Runner
 from vecconn.backends.compiled.state import BatchState
 from vecconn.backends.compiled.storage import address_of
 from vecconn.backends.compiled.streams import Streams
@@ -106,7 +106,8 @@ class KernelBackend(Backend):
 
     def _use_runner(self) -> None:
         self.runner = runner = self.state.runner
-        self._kernel, self._address, self._bells = runner.run, runner.address, runner.bells
+        self._kernel, self._address = runner.run, runner.address
+        self._needs_notice = bool(runner.bells or runner.loggers)
         runner.set_uniform("mode", self._mode)
         runner.set_uniform("time_limit", self.time_limit)
 
@@ -142,8 +143,8 @@ class KernelBackend(Backend):
         frame = buffers.frame.next
         # `_run`, without the call: that would be a tenth of a small step.
         self.intact = False
-        if self._bells:
-            ring(self._bells)
+        if self._needs_notice:
+            self.runner.give_notice()
         if outcome := self._kernel(self._address, frame.addresses or _locate(frame), command):
             if outcome == control.FAILED:
                 raise self.runner.error(self._first_id)
@@ -193,8 +194,8 @@ class KernelBackend(Backend):
 
     def _run(self, frame: Frame, command: int) -> None:
         self.intact = False
-        if self._bells:
-            ring(self._bells)
+        if self._needs_notice:
+            self.runner.give_notice()
         if self._kernel(self._address, frame.addresses or _locate(frame), command):
             raise self.runner.error(self._first_id)
 

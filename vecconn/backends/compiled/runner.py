@@ -1,5 +1,6 @@
 """Calls a kernel over a set of columns, on one thread or several."""
 
+import logging
 import threading
 import weakref
 from collections.abc import Callable, Mapping
@@ -32,6 +33,7 @@ class Runner:
     def __init__(self, storage: Storage, columns: Mapping[str, np.ndarray], threads: int) -> None:
         self.kernel = kernel = storage.kernel
         self.run, self.obstacle = runtime().run, kernel.obstacle
+        self.loggers = [each for each in kernel.tokens if isinstance(each, logging.Logger)]
         num_envs = len(columns["flagged"])
         self.threads = threads = max(1, min(threads, num_envs // _ENVS_PER_THREAD))
         self._places = {c.name: control.COLUMNS + 2 * i for i, c in enumerate(kernel.columns)}
@@ -75,6 +77,12 @@ class Runner:
         self.set_uniform("python", self._python_calls.address)
         self.set_uniform("grow", runtime().grow)
         self.set_uniform("pool", address_of(storage.pool))
+
+    def give_notice(self) -> None:
+        """Before a command: wake the helper threads, and tell the code what is being logged."""
+        ring(self.bells)
+        if self.loggers:
+            self.set_uniform("log_level", min(each.getEffectiveLevel() for each in self.loggers))
 
     def point(self, column: Column, array: np.ndarray) -> None:
         """Use this array for a column."""

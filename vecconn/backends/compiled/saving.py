@@ -116,11 +116,11 @@ def decoded(saved: Snapshot, state: BatchState, prefix: str) -> tuple[dict[str, 
 
 def _known_objects(state: BatchState) -> list[object]:
     """What a snapshot may name: constants, and classes, even those defined inside functions."""
-    found = [*state.storage.constants.values(), *state.storage.kernel.tokens]
+    found: list[object] = [*state.storage.constants.values(), *state.storage.kernel.tokens]
     for attribute in state.storage.kernel.attributes.values():
         found += nodes.objects_in(attribute.node)
     held = list(walk(state.components.attributes.values(), set()))
-    return found + [each if callable(each) else type(each) for each in held]
+    return found + [each for each in held if callable(each)] + list(map(type, held))
 
 
 def section(saved: Snapshot, prefix: str) -> Arrays:

@@ -128,7 +128,7 @@ class BatchState:
         return substituted(values, {id(generator): OWN_GENERATOR}, {}) if generator else values
 
     def unheld(self, env: int) -> frozenset[str]:
-        """The kernel's attributes that it does not hold for an env yet. They are extras till then."""
+        """The kernel's attributes that are still extras for an env that has not been reset."""
         return _unheld(self.storage.kernel, self._was_reset, env)
 
     def all_were_reset(self) -> bool:
@@ -163,7 +163,7 @@ class BatchState:
         self.storage, self.extras, self.variation = storage, extras, variation
         self.runner = Runner(storage, self._columns, self._threads)
         for name in self.plan.shared:
-            self.share(name, self.components.attributes[name])
+            self.share(name, getattr(self.components.root, name))
         for name in storage.plain:
             self.note_written(name, is_whole=True)
 

@@ -129,9 +129,8 @@ def find(frame: Frame, owner: Value, name: str) -> Value:
     of = owner.type
     if name == "__class__":
         return constant(class_of(of))
-    if name == "__dict__" and isinstance(of, Component | Reference) and class_of(of).__dictoffset__:
-        if is_plain_class(class_of(of)):
-            return struct(namespaces.Namespace, [owner])
+    if name == "__dict__" and isinstance(of, Component | Reference) and _has_dict(class_of(of)):
+        return struct(namespaces.Namespace, [owner])
     hook = (
         MISSING
         if frame.is_library
@@ -170,6 +169,10 @@ def find(frame: Frame, owner: Value, name: str) -> Value:
         if defined is MISSING and frame.is_library and frame.keys_of(of.site) is None:
             return frame.load(owner, name)
     return _inherited(frame, owner, defined, name)
+
+
+def _has_dict(cls: type) -> bool:
+    return is_plain_class(cls) and cls.__dictoffset__ != 0
 
 
 def _is_internal(of: Type) -> bool:

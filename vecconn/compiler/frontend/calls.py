@@ -54,6 +54,7 @@ _PURE = {
     *(id(each) for each in vars(math).values() if callable(each)),
 }
 _MOST_COMBINATIONS = 256
+_BOUND = types.MethodType, types.BuiltinMethodType
 _SINGLE_DISPATCH = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 
 
@@ -73,9 +74,9 @@ def call(frame: Frame, callee: Value, arguments: Sequence[Value], keywords: Keyw
         function, receiver = callee.items()
         return call(frame, function, [receiver, *arguments], keywords)
     target = of.value if isinstance(of, Constant) else None
-    if is_global_stream(stream := getattr(target, "__self__", None)):
-        method = frame.get_attribute(constant(stream), target.__name__)  # type: ignore[union-attr]
-        return call(frame, method, arguments, keywords)
+    if isinstance(target, _BOUND) and is_global_stream(target.__self__):
+        own = frame.get_attribute(constant(target.__self__), target.__name__)
+        return call(frame, own, arguments, keywords)
     if type(target).__name__ == "CPUDispatcher":
         target = frame.world.own_attribute(target, "py_func")
     if getattr(target, "__code__", None) is _SINGLE_DISPATCH and arguments:

@@ -10,6 +10,7 @@ from vecconn.compiler import ir
 from vecconn.compiler.errors import (
     RUN_AS_PYTHON,
     CompileError,
+    NativeCallError,
     NativeCodeError,
     Refusal,
     RefusedError,
@@ -139,7 +140,7 @@ class Control(Frame):
             except RefusedError as error:
                 if self.is_hidden:
                     raise
-                if error.is_native:
+                if isinstance(error, NativeCallError):
                     native = NativeCodeError(error.refusal)
                     native.passes(self.place, self.specialisation.body.outermost.__module__)
                     raise native from None

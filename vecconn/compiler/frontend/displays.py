@@ -46,7 +46,7 @@ def fixed_dict(frame: Frame, entries: dict[object, Value], role: str = "") -> Va
 
 
 def make_dict(frame: Frame, keys: Value, values: Value, may_be_empty: bool) -> Value:
-    """An empty dict is nearly always about to be filled. `may_be_empty` says that this one is not."""
+    """An empty dict is nearly always about to be filled, unless it `may_be_empty`."""
     if is_known(keys.type) and (keys.items() or may_be_empty):
         known = [known_value(key.type) for key in keys.items()]
         if all(map(is_plain_key, known)):

@@ -107,9 +107,11 @@ class Frame(Builder, abc.ABC):
         assert isinstance(of, Struct)
         parts = value if isinstance(value, tuple) else self.inference.struct_parts(value)
         assert parts is not None
-        is_large = isinstance(parts[0], forms.Numbers) and parts[0].array.size > BAKED_ITEMS
-        if is_large or isinstance(parts[0], forms.Items):
-            return (self.program.pooled(value, of, parts[0].owner),)  # type: ignore[attr-defined]
+        memory = parts[0]
+        if isinstance(memory, forms.Items) or (
+            isinstance(memory, forms.Numbers) and memory.array.size > BAKED_ITEMS
+        ):
+            return (self.program.pooled(value, of, memory.owner),)
         pairs = zip(parts, of.items, strict=True)
         return tuple(atom for part, item in pairs for atom in self._atoms_of(part, item))
 

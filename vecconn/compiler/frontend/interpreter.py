@@ -1,6 +1,7 @@
 """Types one function and emits its IR, with one method for each kind of operation."""
 
 import inspect
+import logging
 import operator
 import types
 
@@ -253,10 +254,10 @@ class Interpreter(Control):
         name = self.operation.name
         if (renamed := tuples.routine(name, *arguments)) is not None:
             return renamed
-        if name in _FORMATTING and _describes_an_error(self.operation):
+        if name in _FORMATTING and _is_a_message(self.operation):
             if all(is_known(each.type) for each in arguments):
                 return self.run(getattr(syntax, name), *arguments)
-            # Python formats the message, and only if the exception gets that far.
+            # Python formats the message, and only if it is raised to the caller, or logged.
             return struct(exceptions.Message, [constant(name), struct(tuple, arguments)])
         if name == "set_item" and class_of(arguments[0].type) is not np.ndarray:
             arguments = (*arguments[:2], self.computed(arguments[2]))
@@ -305,7 +306,8 @@ class Interpreter(Control):
 
     def on_call(self, callee: Value, *given: Value) -> Value:
         target = callee.type.value if isinstance(callee.type, Constant) else None
-        if not (isinstance(target, type) and issubclass(target, BaseException)):
+        is_error = isinstance(target, type) and issubclass(target, BaseException)
+        if not (is_error or _logs(callee)):
             given = tuple(map(self.spelt_out, given))
         consumer = self.operation.consumer
         if consumer and consumer.name == "iterate" and consumer.kind is Kind.ROUTINE:
@@ -464,13 +466,21 @@ def _is_numeric(of: Type) -> bool:
     return all(number_class(a) or class_of(a) is np.ndarray for a in members_of(of))
 
 
-def _describes_an_error(operation: Operation) -> bool:
-    """Whether an f-string, or a part of one, is an argument in `raise Error(...)`."""
+def _logs(callee: Value) -> bool:
+    if isinstance(callee.type, Struct) and callee.type.head is functions.Method:
+        return class_of(callee.items()[1].type) in (logging.Logger, logging.RootLogger)
+    return getattr(getattr(callee.type, "value", None), "__module__", None) == "logging"
+
+
+def _is_a_message(operation: Operation) -> bool:
+    """Whether an f-string, or a part of one, is in `raise Error(...)` or is a sole argument."""
     consumer = operation.consumer
     if consumer is not None and consumer.kind is Kind.ROUTINE and consumer.name == "join_text":
         consumer = consumer.consumer
-    if consumer is None or consumer.kind is not Kind.CALL or consumer.consumer is None:
+    if consumer is None or consumer.kind is not Kind.CALL:
         return False
+    if consumer.consumer is None:
+        return len(consumer.arguments) == 2
     return consumer.consumer.kind is Kind.RAISE
 
 

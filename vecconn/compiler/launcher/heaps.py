@@ -25,7 +25,8 @@ from vecconn.compiler.native.arenas import (
 _SMALLEST_CHUNK = 1024
 # After a collection, an env may allocate this much and `_ROOM` times what is alive.
 _SLACK, _ROOM = 768, 2
-# A heap that grows, as with a history, is copied again only once it is this many times what was alive.
+# A heap is not copied again until it is this many times what was alive, so that a history grows
+# with few copies.
 _GROWTH = 12
 
 

@@ -32,6 +32,6 @@ from vecconn.compiler.library.random import distributions, legacy, sampling  # n
 
 
 def import_for_pandas() -> None:
-    """An env can hold a table only if pandas has been imported, which takes too long to do for all."""
+    """Importing pandas is slow, and an env that holds a table has done it already."""
     if "pandas" in sys.modules:
         importlib.import_module("vecconn.compiler.library.tables")

@@ -5,7 +5,7 @@ import operator
 import types
 import typing
 
-from vecconn.compiler.errors import RefusedError
+from vecconn.compiler.errors import NativeCallError, RefusedError
 from vecconn.compiler.library.registry import Item, Value, implements, models, struct
 from vecconn.core.objects import is_foreign
 
@@ -76,12 +76,14 @@ def typing_cast(_: Item, value: Item) -> Item:
 
 
 def no_rule(function: object) -> RefusedError:
-    owner = getattr(function, "__self__", None)
-    if isinstance(function, types.BuiltinFunctionType) and isinstance(owner, types.ModuleType):
-        if not is_foreign(function):
-            error = RefusedError(f"this calls native code, `{owner.__name__}.{function.__name__}`.")
-            error.is_native = True
-            return error
+    if (
+        isinstance(function, types.BuiltinFunctionType)
+        and function.__module__
+        and not is_foreign(function)
+    ):
+        return NativeCallError(
+            f"this calls native code, `{function.__module__}.{function.__name__}`."
+        )
     name = getattr(function, "__name__", type(function).__name__)
     return RefusedError(
         f"`{name}` does not compile.",

@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Callable
 
 from vecconn.compiler.library import text
-from vecconn.compiler.library.primitives import in_python
+from vecconn.compiler.library.primitives import in_python, read_slot, token_of
 from vecconn.compiler.library.random.streams import entropy
 from vecconn.compiler.library.registry import Item, Value, implements, models, struct
 
-_LEVELS = ("debug", "info", "warning", "error", "critical", "log")
+_LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
 def _warn(message: str, category: type[Warning]) -> None:
@@ -24,13 +24,22 @@ def warn(message: Item, category: Item = None, stacklevel: Item = 1) -> None:
 
 
 def _log(logger: object, level: str, arguments: tuple[object, ...]) -> None:
-    getattr(logger or logging, level)(*arguments)
+    getattr(logging if logger is logging.root else logger, level)(*arguments)
 
 
 @models(logging.Logger, logging.RootLogger)
 class Logger:
+    def may_log(self: Value, level: int) -> bool:
+        """Before each step, Python looks up the lowest level of the loggers among the tokens."""
+        token_of(self)
+        return level >= read_slot("log_level", int)
+
     def isEnabledFor(self: Value, level: int) -> bool:
-        return in_python(logging.Logger.isEnabledFor, False, self, level)
+        return self.may_log(level) and in_python(logging.Logger.isEnabledFor, False, self, level)
+
+    def log(self: Value, level: int, *arguments: Item) -> None:
+        if self.may_log(level):
+            in_python(_log, None, self, "log", (level, *arguments))
 
 
 def _spelt_id(high: int, low: int) -> str:
@@ -56,11 +65,14 @@ def new_id() -> UniqueId:
 
 
 def _add_level(level: str) -> None:
+    number = logging.getLevelNamesMapping()[level.upper()]
+
     def method(self: Value, *arguments: Item) -> None:
-        in_python(_log, None, self, level, arguments)
+        if self.may_log(number):
+            in_python(_log, None, self, level, arguments)
 
     setattr(Logger, level, method)
-    implements(getattr(logging, level))(lambda *arguments: method(None, *arguments))
+    implements(getattr(logging, level))(lambda *arguments: method(logging.root, *arguments))
 
 
 def _add_clock(clock: Callable[[], float]) -> None:

@@ -83,7 +83,7 @@ class Indexer:
             table = table.by_names(columns) if self.by_label else table.by_positions(columns)
         return table.rows(where)
 
-    def __setitem__(self, key: Item, value: Item) -> NoReturn:
+    def __setitem__(self, key: Item, value: Item) -> None:
         self.table[key] = value
 
 
@@ -156,7 +156,7 @@ class Index:
 
     def cursor(self) -> Value:
         labels = self.labels
-        return labels.cursor() if type(labels) is tuple else cursors.forwards(self)
+        return cursors.iterate(labels) if type(labels) is tuple else cursors.forwards(self)
 
     def __contains__(self, label: Value) -> bool:
         return _search(self.labels, label) >= 0
@@ -184,7 +184,7 @@ def _as_python(cell: Value) -> Value:
 @models(pd.Series)
 @struct("cells", "labels")
 class Series(_Table):
-    """A column; or a row, whose labels are a tuple, as its cells are if they are not all numbers."""
+    """A column, or a row. A row's labels are a tuple, as are cells that are not all numbers."""
 
     cells: Value
     labels: Value
@@ -274,7 +274,7 @@ def _common_class(*classes: type | None) -> type | None:
     """Of a row or a matrix. None stands for objects."""
     if None in classes or 0 < classes.count(np.bool_) < len(classes):
         return None
-    found = np.result_type(*classes).type  # type: ignore[arg-type]
+    found = np.result_type(*classes).type
     return found if found in NUMBERS else None
 
 

@@ -354,9 +354,8 @@ class _FunctionWriter:
 
     def load(self, target: str, primitive: ir.Primitive, address: str, tag: str) -> None:
         if primitive == "i1":
-            self.lines.append(
-                f"{target} = icmp ne i8 {self.value(f'load i8, ptr {address}{tag}, !range {_BOOLEAN}')}, 0"
-            )
+            byte = self.value(f"load i8, ptr {address}{tag}, !range {_BOOLEAN}")
+            self.lines.append(f"{target} = icmp ne i8 {byte}, 0")
         else:
             self.lines.append(f"{target} = load {primitive}, ptr {address}{tag}")
 

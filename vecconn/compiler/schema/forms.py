@@ -197,7 +197,7 @@ def _python_generator(words: StoredNumbers) -> random.Random:
     return python_generator_of(words.view(0, (TWISTER_WORDS,), (1,)))
 
 
-# By `model_key`, what builds a value from the fields of its struct. A cached kernel finds these by name.
+# By `model_key`, what builds a value from its struct's fields. A cached kernel finds these by name.
 BUILDERS: dict[type, Callable[..., object]] = {
     str: _text,
     np.ndarray: _array,

@@ -19,7 +19,9 @@ def _point_class(dtype: np.dtype[np.generic]) -> type:
 def spelt(items: np.ndarray) -> np.ndarray:
     """Of an array with one axis."""
     width = width_of(items.dtype)
-    points = np.ascontiguousarray(items).view(_point_class(items.dtype)).reshape(-1, width)
+    points: np.ndarray = (
+        np.ascontiguousarray(items).view(_point_class(items.dtype)).reshape(-1, width)
+    )
     return (points.astype(np.int64) << BITS * np.arange(width)).sum(axis=1)
 
 

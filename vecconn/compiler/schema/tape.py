@@ -99,7 +99,7 @@ class Items(Form):
         rows = _rows(self.items, block)
         if issubclass(self.cls, tuple):
             return [tuple.__new__(self.cls, row) for row in rows]
-        return [self.cls(row) for row in rows]
+        return list(map(self.cls, rows))
 
 
 @dataclasses.dataclass

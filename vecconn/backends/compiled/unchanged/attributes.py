@@ -69,9 +69,9 @@ class Attributes:
         if (column := self._column_of(path)) is not None:
             rows = column[list(env_ids)]
             return rows.tolist() if state.storage.is_python(path or "") else list(rows)
-        if path is not None and path not in state.storage.kernel.attributes:
-            if type(constant := state.components.attributes[path]) in ATOMS:
-                return [constant] * len(env_ids)
+        is_constant = path is not None and path not in state.storage.kernel.attributes
+        if is_constant and type(constant := state.components.attributes[path or ""]) in ATOMS:
+            return [constant] * len(env_ids)
 
         def look_up(_: int, holder: Holder) -> object:
             value = holder.env.get_wrapper_attr(name)

@@ -294,8 +294,10 @@ class GymnasiumBackend(KernelBackend):
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
-            for part in (self.state, self._infos, *self._objects.values()):
-                closing.callback(part.close)
+            closing.callback(self.state.close)
+            closing.callback(self._infos.close)
+            for objects in self._objects.values():
+                closing.callback(objects.close)
             if any(type(layer).close not in _STANDARD_CLOSE for layer in self._layers):
                 for env in reversed(range(self.state.size)):
                     closing.callback(self._instances.visit, env, _close, may_change=False)

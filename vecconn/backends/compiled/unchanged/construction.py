@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
@@ -25,6 +26,7 @@ from vecconn.compiler.launcher.plan import GymnasiumPlan
 from vecconn.compiler.schema.writer import is_same
 from vecconn.compiler.world import MISSING
 from vecconn.core.definition import SINGLE_AGENT, InteractionDefinition
+from vecconn.core.objects import walk
 
 Factory = Callable[[], object]
 Samples = dict[str, list[object]]
@@ -47,6 +49,13 @@ def _made(factories: Iterable[Factory], first_id: int) -> Iterator[Holder]:
         yield holding(env)
 
 
+def _held_by(factory: Factory) -> list[object]:
+    """Its arguments and the globals that it names, which the caller may look at later."""
+    held = list(walk([factory], set()))
+    functions = (each for each in held if isinstance(each, types.FunctionType))
+    return held + [f.__globals__.get(name) for f in functions for name in f.__code__.co_names]
+
+
 def _samples_of(differences: Iterable[Values]) -> Samples:
     found: Samples = {}
     for values in differences:
@@ -67,7 +76,9 @@ class Construction:
         self.holder, *self._early = itertools.islice(self._later, _SAMPLED_ENVS)
         for env, holder in enumerate(self._early, 1):
             self._refuse_reuse(env, holder)
-        self.prototype = prototype = Prototype(self.holder, next(iter(self._early), None))
+        self.prototype = prototype = Prototype(
+            self.holder, [*self._early[:1], *_held_by(factories[0])]
+        )
         self.first_samples = _samples_of(
             prototype.values_of(prototype.counterparts(each), (), {}) for each in self._early
         )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from vecconn.core.objects import (
+    by_class,
     contents,
     frozen_parts,
     is_copied_whole,
@@ -51,22 +52,22 @@ class Fingerprint(pickle.Pickler):
     def __init__(self, value: object, named: Memo) -> None:
         file = io.BytesIO()
         super().__init__(file, 4)
-        self.memo = named  # type: ignore[assignment]
+        self.memo = named
         self.dump(value)
         self.data = file.getvalue()
 
     def numbered(self) -> Memo:
         """By `id`, each object and its number, which its counterpart in a like graph has too."""
-        return self.memo.copy()  # type: ignore[attr-defined]
+        return self.memo.copy()
 
-    def reducer_override(self, value: object) -> object:
+    def reducer_override(self, value: object) -> tuple[type, tuple[()], object]:
         state_of = _reader_for(type(value))
         if value is int or state_of is None:
             return NotImplemented
         return int, (), state_of(value)
 
 
-@functools.lru_cache(4096)
+@by_class
 def _reader_for(cls: type) -> Callable[[Any], object] | None:
     """What gives the state of a class's instances. None if pickling does."""
     if is_plain_class(cls):

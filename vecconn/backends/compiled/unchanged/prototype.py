@@ -3,7 +3,7 @@
 import copy
 import enum
 import types
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 import gymnasium
@@ -65,10 +65,10 @@ class _ThoroughCopier(Copier):
 
 
 class Prototype:
-    """`second` is another env of the batch, which shows what the factory gives to all."""
+    """`given` are objects that the factory holds, or has put in another env."""
 
-    def __init__(self, holder: Holder, second: Holder | None) -> None:
-        others = {id(each) for each in walk([second], set())} if second else set()
+    def __init__(self, holder: Holder, given: Iterable[object]) -> None:
+        others = {id(each) for each in walk(given, set())}
         common = [each for each in walk([holder], set()) if id(each) in others]
         # Finding what classes share takes their components, which must in turn not be shared.
         self.components = Components(find_components(holder, others), common)
@@ -118,7 +118,7 @@ class Prototype:
 
         This is many times as quick as `values_of`, and nearly always enough.
         """
-        instance = self.counterparts(holder) if names else {"": holder}
+        instance: Instance = self.counterparts(holder) if names else {"": holder}
         if not all(hasattr(instance.get(name.rpartition(".")[0]), "__dict__") for name in names):
             return None
         if names not in self._rests:

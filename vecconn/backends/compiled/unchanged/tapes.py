@@ -59,7 +59,7 @@ class Tapes:
         block = np.zeros((len(rows), lengths.max()), np.int64)
         block[0, 0] = block.shape[1]
         runtime().gather_tapes(address_of(headers), len(rows), address_of(block))
-        found = []
+        found: list[Group] = []
         while True:
             positions, words, form = self._layout_of(block[0, : lengths[0]])
             is_alike = (block.take(positions, 1) == words).all(1) & (lengths == lengths[0])
@@ -99,8 +99,8 @@ def batched(groups: Sequence[Group], size: int) -> Info:
     by_key: dict[Hashable, list[Group]] = {}
     for rows, block, form in sorted(groups, key=lambda group: group.rows[0]):
         assert isinstance(form, tape.Entries)
-        for key, part in form.entries.items():
-            by_key.setdefault(key, []).append(Group(rows, block, part))
+        for key, inner in form.entries.items():
+            by_key.setdefault(key, []).append(Group(rows, block, inner))
     found: Info = {}
     for key, parts in by_key.items():
         mask = np.zeros(size, np.bool_)

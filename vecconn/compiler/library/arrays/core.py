@@ -182,7 +182,7 @@ def inserted(items: Shape, position: int, item: Item) -> Value:
 def empty(shape: Shape, element: type, steps: Shape | None = None) -> Value:
     """In C order, unless `layout` has given other steps."""
     size = size_of(shape)
-    memory = new_buffer(size) if element is object else new_memory(element, size)
+    memory: Value = new_buffer(size) if element is object else new_memory(element, size)
     return Array(memory, 0, shape, contiguous(shape) if steps is None else steps)
 
 

@@ -86,10 +86,14 @@ def shape_of(value: Value) -> Shape:
     return joined((len(value),), shape_of(value.item_at(0))) if len(value) else (0,)
 
 
+def _refuse_sequences_as_objects() -> None:
+    refuse("NumPy may or may not unpack these sequences.", "Store them one by one.")
+
+
 def _write_nested(target: Value, value: Value) -> None:
-    if target.element is object and (is_nested(value) or isinstance(value, np.ndarray)):
-        if target.ndim == 0:
-            refuse("NumPy may or may not unpack these sequences.", "Store them one by one.")
+    is_sequence = is_nested(value) or isinstance(value, np.ndarray)
+    if target.element is object and target.ndim == 0 and is_sequence:
+        _refuse_sequences_as_objects()
     if isinstance(value, np.ndarray):
         if value.ndim != target.ndim or value.shape != target.shape:
             raise ValueError(_RAGGED)
@@ -137,7 +141,7 @@ def as_array(a: Value, dtype: Value = None) -> Value:
     if len(a) == 0:
         return empty((0,), np.float64 if dtype is None else class_of_dtype(dtype))
     if dtype is not None and class_of_dtype(dtype) is object and shape_of(a.item_at(0)) != ():
-        refuse("NumPy may or may not unpack these sequences.", "Store them one by one.")
+        _refuse_sequences_as_objects()
     shape = joined((len(a),), shape_of(a.item_at(0)))
     return _from_nested(a, shape, _class_of_items(a) if dtype is None else class_of_dtype(dtype))
 

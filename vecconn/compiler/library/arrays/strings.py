@@ -48,7 +48,7 @@ def _code_of(item: Value, dtype: Value) -> int:
     """Of as much of a string as an array of this dtype keeps."""
     if not isinstance(item, (str, bytes)):
         return _code_of(str(item), dtype)
-    characters = item.text if isinstance(item, Bytes) else item
+    characters: Value = item.text if isinstance(item, Bytes) else item
     code = 0
     for position in range(min(len(characters), fold(spelling.width_of, dtype))):
         point = characters.point_at(position)

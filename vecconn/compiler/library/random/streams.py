@@ -39,10 +39,10 @@ def own_stream(stream: Value) -> Value:
         return own
     if stream is NUMPY_STREAM:
         key = [seed & _HALF, seed >> 32]
-        holder.numpy_stream = made = np.random.RandomState(seed if seed <= _HALF else key)
+        holder.numpy_stream = own = np.random.RandomState(seed if seed <= _HALF else key)
     else:
-        holder.python_stream = made = random.Random(seed)
-    return made
+        holder.python_stream = own = random.Random(seed)
+    return own
 
 
 @implements(np.random.seed)
