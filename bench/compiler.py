@@ -22,11 +22,14 @@ class Refused(natural.Settlement):
         out.reward += random.random()
 
 
-FIRST_STEP = "c = vecconn.make_connector({}, 1024); c.reset(); c.step([0] * 1024)"
+FIRST_STEP = "c = vecconn.make_connector({}, 1024, 'compiled'); c.reset(); c.step([0] * 1024)"
+DOOR_KEY = "'minigrid:MiniGrid-DoorKey-8x8-v0'"
 PROGRAMS = {
     "CartPole, empty cache": FIRST_STEP.format("'CartPole-v1'"),
     "CartPole, cached": FIRST_STEP.format("'CartPole-v1'"),
     "200 lines, compiled": "import natural; " + FIRST_STEP.format("natural.Settlement"),
+    "MiniGrid, empty cache": FIRST_STEP.format(DOOR_KEY),
+    "MiniGrid, cached": FIRST_STEP.format(DOOR_KEY),
     "200 lines, refused": "import compiler; compiler.be_refused()",
 }
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import gymnasium
 import pytest
+from gymnasium.spaces import Discrete
 from gymnasium.vector.utils import batch_space, iterate
 
 
@@ -58,6 +59,43 @@ def factory_of(env):
     if env.startswith("Hopper"):
         pytest.importorskip("mujoco")
     return getattr(examples, env, None) or partial(gymnasium.make, env)
+
+
+def time_gymnax(race, env, size, scanned):
+    jax, gymnax = pytest.importorskip("jax"), pytest.importorskip("gymnax")
+    if env not in gymnax.registered_envs:
+        pytest.skip(f"gymnax has no {env}")
+    single, parameters = gymnax.make(env)
+    space = (
+        gymnasium.make(env).action_space
+        if env in gymnasium.registry
+        else Discrete(single.num_actions)
+    )
+    actions = jax.numpy.array(draw_actions(space, size)[:128])
+
+    def step(carry, batch):
+        key, now = jax.random.split(carry[0])
+        results = jax.vmap(single.step, (0, 0, 0, None))(
+            jax.random.split(now, size), carry[1], batch, parameters
+        )
+        return (key, results[1]), (results[0], *results[2:-1])
+
+    key = jax.random.key(0)
+    carry = [(key, jax.vmap(single.reset, (0, None))(jax.random.split(key, size), parameters)[1])]
+    run = (
+        jax.jit(lambda carry, batches: jax.lax.scan(step, carry, batches))
+        if scanned
+        else jax.jit(step)
+    )
+    inputs = [actions] if scanned else list(actions)
+
+    def play():
+        for each in inputs:
+            carry[0], results = run(carry[0], each)
+        jax.block_until_ready(results)
+
+    play()
+    race.call(play, len(actions) * size)
 
 
 def pufferlib_module(name):

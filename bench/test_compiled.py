@@ -6,7 +6,14 @@ import examples
 import gymnasium
 import natural
 import pytest
-from contenders import draw_actions, pufferlib_module, time_connector, time_envpool, time_vector_env
+from contenders import (
+    draw_actions,
+    pufferlib_module,
+    time_connector,
+    time_envpool,
+    time_gymnax,
+    time_vector_env,
+)
 
 import vecconn
 
@@ -64,38 +71,6 @@ def test_scaling(race, env, size, contender):
     columns = {**backend.columns, **backend.state.storage.columns}
     allocated = sum(column.nbytes for column in columns.values())
     race.note(f"({allocated / size:.0f} B an env, seeded in {seconds:.2f} s)")
-
-
-def time_gymnax(race, env, size, scanned):
-    jax, gymnax = pytest.importorskip("jax"), pytest.importorskip("gymnax")
-    if env not in gymnax.registered_envs:
-        pytest.skip(f"gymnax has no {env}")
-    single, parameters = gymnax.make(env)
-    actions = jax.numpy.array(draw_actions(gymnasium.make(env).action_space, size)[:128])
-
-    def step(carry, batch):
-        key, now = jax.random.split(carry[0])
-        results = jax.vmap(single.step, (0, 0, 0, None))(
-            jax.random.split(now, size), carry[1], batch, parameters
-        )
-        return (key, results[1]), (results[0], *results[2:-1])
-
-    key = jax.random.key(0)
-    carry = [(key, jax.vmap(single.reset, (0, None))(jax.random.split(key, size), parameters)[1])]
-    run = (
-        jax.jit(lambda carry, batches: jax.lax.scan(step, carry, batches))
-        if scanned
-        else jax.jit(step)
-    )
-    inputs = [actions] if scanned else list(actions)
-
-    def play():
-        for each in inputs:
-            carry[0], results = run(carry[0], each)
-        jax.block_until_ready(results)
-
-    play()
-    race.call(play, len(actions) * size)
 
 
 @pytest.mark.cases(

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 import pytest
 import ray
-from published import compare
 from ray.cluster_utils import Cluster
+from side_by_side import compare
 from toys import MODES, Fragile, Relay, zeros
 
 import vecconn

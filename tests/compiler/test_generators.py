@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from judge import define
-from published import compare
+from side_by_side import compare
 
 import vecconn
 

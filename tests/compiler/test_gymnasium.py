@@ -18,7 +18,7 @@ import scipy.stats
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AutoresetMode
 from gymnasium_envs import LOG, Dice, Digger, Find, Kind, Levels, Market, Noisy, Walk
-from published import assert_same, compare, reference
+from side_by_side import assert_same, compare, reference
 
 import vecconn
 from vecconn.backends.compiled.python_calls import PythonCalls
@@ -343,6 +343,45 @@ def test_a_step_that_sometimes_prints_is_simd_and_right(capsys):
     printed = capsys.readouterr().out.count("three")
     assert printed > 1000
     assert printed % 2 == 0
+
+
+class Spinner(gymnasium.Env):
+    """Its state is by turns None, a float32 array, a view of a larger one, and a tuple."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (2,)), spaces.Discrete(4)
+
+    def __init__(self, speed):
+        self.speed, self.state = speed, None
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if self.state is None:
+            self.state = self.np_random.random(2).astype(np.float32)
+        return np.float32(self.state), {}
+
+    def step(self, action):
+        angle = float(self.state[0]) + self.speed
+        while angle > 3.0:
+            angle -= 2.0
+        before, self.state = self.state, np.array([[0.0, 0.0], [angle, action]])[1]
+        if action == 1:
+            self.state = self.state.astype(np.float32)
+        elif action == 2:
+            self.state = angle, 2.0
+        return np.float32(self.state), before[1], action == 3, False, {}
+
+
+@pytest.mark.parametrize("speed", [0.7, 30.0])
+def test_small_arrays_of_changing_kinds_need_no_heap(speed):
+    make = partial(Spinner, speed)
+    envs, theirs = both(make, 100)
+    assert "env.state" not in envs.connector.backend.state.storage.on_heap
+    play_both(envs, theirs)
+    assert_same(envs.get_attr("state"), theirs.get_attr("state"))
+    for each in (envs, theirs):
+        each.set_attr("state", np.float32([1, 2]))
+    envs.restore(envs.snapshot())
+    play_both(envs, theirs)
 
 
 def test_what_the_caller_can_see_is_shared_even_by_one_env():

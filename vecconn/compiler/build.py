@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,18 +21,19 @@ from vecconn.compiler.frontend.subject import Declarations, Subject, slot_of
 from vecconn.compiler.kernel import Attribute, Kernel, PythonCall
 from vecconn.compiler.launcher import entry_points, simd
 from vecconn.compiler.launcher.plan import Column, Plan, Variation
-from vecconn.compiler.launcher.tiles import TileLoop
+from vecconn.compiler.launcher.tiles import STAGED_ITEMS, TileLoop
 from vecconn.compiler.library import everything, registry
 from vecconn.compiler.native import arenas, machine
 from vecconn.compiler.native.module import GROW, HEAP, POOL, Module
 from vecconn.compiler.optimise import guards, inlining, placement
-from vecconn.compiler.optimise.placement import ArrayField, Outside
+from vecconn.compiler.optimise.placement import ArrayField, Extent, Outside
 from vecconn.compiler.schema import forms
 from vecconn.compiler.solving import raise_refusals, solve
 from vecconn.compiler.world import World
 
 # Code of up to this many instructions is inlined whole; more if that may let it vectorise.
 _SMALL, _LARGEST_FLAT = 8000, 40_000
+Shape = tuple[int, ...]
 _WORD = np.dtype(np.int64)
 _UNIFORMS = ("mode", "time_limit", "log_level", "python", GROW.name, POOL.name)
 
@@ -91,7 +93,7 @@ class _Assembly:
         given = self.subject.declarations.given
         self.fields = {n: f.type for n, f in self.subject.fields.items() if n not in given}
         self.outside = self._outside()
-        arrays = {name: _array_field(name, of) for name, of in self.fields.items()}
+        arrays = {name: _array_field(name, of, self.exporter) for name, of in self.fields.items()}
         self.arrays = {n: a for n, a in arrays.items() if a and n not in variation.aliased}
 
     def _outside(self) -> Outside:
@@ -176,11 +178,12 @@ class _Assembly:
             cause = f"`{label}` holds an inner function, an iterator or a part of `out`."
             way_round = "Keep plain data there, such as a list and a position, or use a method."
             raise_refusals([Refusal(cause, way_round)])
-        if name in self.arrays:
+        field = self.arrays.get(name)
+        if field is not None and not field.extents:
             assert isinstance(of, types.Struct)
             assert isinstance(of.items[0], types.Memory)
             shape, dtype = types.known_value(of.items[2]), np.dtype(of.items[0].element)
-            column = Column(f"self.{name}", shape, dtype, "state", self.arrays[name].home.name)  # type: ignore[arg-type]
+            column = Column(f"self.{name}", shape, dtype, "state", field.home.name)  # type: ignore[arg-type]
             return Attribute(node, (column,), True)
         slots = [slot_of(name, *leaf) for leaf in enumerate(of.leaves)]
         if isinstance(of, types.Number):
@@ -192,7 +195,11 @@ class _Assembly:
             Column(f"{slot.name} {slot.primitive}", (), dtype, "state", slot.name, True)
             for slot, dtype in zip(slots, dtypes, strict=True)
         )
-        return Attribute(node, tuple(columns), False)
+        if field is None:
+            return Attribute(node, tuple(columns), False)
+        home = Column(f"self.{name} memory", (field.size,), _WORD, "state", field.home.name)
+        inline = (home if each.slot == field.slot.name else each for each in columns)
+        return Attribute(node, tuple(inline), False)
 
     def _columns(self, attributes: dict[str, Attribute]) -> tuple[Column, ...]:
         uniforms = list(_UNIFORMS)
@@ -220,17 +227,41 @@ class _Assembly:
         return PythonCall(call.function, *map(self.exporter.record, (call.arguments, call.result)))
 
 
-def _array_field(name: str, of: types.Type) -> ArrayField | None:
+def _layout_of(of: types.Type) -> tuple[ir.Primitive, int, Shape, Shape] | None:
+    """The item, offset, shape and steps of an array of numbers, if they are all known."""
     if not isinstance(of, types.Struct) or of.head is not registry.MODELS[np.ndarray]:
         return None
     memory, *layout = of.items
     if not isinstance(memory, types.Memory) or not all(map(types.is_known, layout)):
         return None
-    offset, shape, steps = map(types.known_value, layout)
-    assert isinstance(shape, tuple)
-    if offset != 0 or steps != forms.contiguous_strides(shape):
+    return types.PRIMITIVES[memory.element], *map(types.known_value, layout)  # type: ignore[return-value]
+
+
+def _array_field(name: str, of: types.Type, exporter: Exporter) -> ArrayField | None:
+    if of.leaves.count("ptr") != 1:
         return None
-    home = ir.Slot(f"home of self.{name}", "ptr")
-    return ArrayField(
-        slot_of(name, 0, "ptr"), home, types.PRIMITIVES[memory.element], int(np.prod(shape))
+    slot, home = (
+        slot_of(name, of.leaves.index("ptr"), "ptr"),
+        ir.Slot(f"home of self.{name}", "ptr"),
+    )
+    is_union, extents = isinstance(of, types.Union), []
+    for member in types.members_of(of):
+        if "ptr" not in member.leaves:
+            continue
+        if (layout := _layout_of(member)) is None:
+            return None
+        item, offset, shape, steps = layout
+        if not is_union and offset == 0 and steps == forms.contiguous_strides(shape):
+            return ArrayField(slot, home, item, math.prod(shape))
+        if 0 in shape or min(steps, default=0) < 0:
+            return None
+        stop = offset + 1 + sum(step * (n - 1) for n, step in zip(shape, steps, strict=True))
+        tag = ir.Literal(types.TAG, exporter.tag(member)) if is_union else None
+        extents.append(Extent(tag, item, offset, stop))
+    words = max(-(-each.stop * ir.BYTES[each.item] // 8) for each in extents)
+    tags = slot_of(name, 0, types.TAG) if is_union else None
+    return (
+        ArrayField(slot, home, "i64", words, tuple(extents), tags)
+        if words <= STAGED_ITEMS
+        else None
     )

@@ -39,6 +39,7 @@ class Attribute(NamedTuple):
 
     Attributes:
         columns: One for each word; or if it `is_plain`, one with the number or array itself.
+            A column that has a shape holds the memory of a small array, in place of its address.
     """
 
     node: nodes.Node

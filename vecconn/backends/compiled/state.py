@@ -254,7 +254,7 @@ class BatchState:
         """The attributes outside the heap that share an object with one that the kernel holds."""
         holders: dict[int, set[str]] = {}
         parts = {name: value for name, value in values.items() if type(value) not in ATOMS}
-        if parts.keys() <= set(storage.structured):
+        if parts.keys() <= storage.on_heap:
             return frozenset()
         for name, value in parts.items():
             for each in walk([value], {*self.components.ids, *storage.constant_ids}):
@@ -262,9 +262,7 @@ class BatchState:
                     holders.setdefault(id(each), set()).add(name)
         held = storage.kernel.attributes.keys()
         shared = [names for names in holders.values() if len(names) > 1 and names & held]
-        return frozenset(
-            name for names in shared for name in names if name not in storage.structured
-        )
+        return frozenset(name for names in shared for name in names if name not in storage.on_heap)
 
     def contents(self, skipped: tuple[int, Collection[str]] = (-1, ())) -> Contents:
         """`skipped` is an env, and attributes of it that are not to be read."""

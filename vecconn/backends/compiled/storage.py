@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vecconn.compiler.kernel import Kernel
-from vecconn.compiler.launcher.plan import Plan
+from vecconn.compiler.launcher.plan import Column, Plan
 from vecconn.compiler.loading import runtime
 from vecconn.compiler.native import arenas
 from vecconn.compiler.schema import nodes
@@ -39,6 +39,7 @@ class Storage:
     Attributes:
         plain: The column of each attribute that is a number or an array with a shape of its own.
         structured: The names of the others. They may refer to each other, so they move together.
+        on_heap: Those of them that have no small array in a column.
         constants: By address, the objects of the pool.
     """
 
@@ -55,6 +56,9 @@ class Storage:
             n: self.columns[a.columns[0].name] for n, a in attributes.items() if a.is_plain
         }
         self.structured = [name for name in attributes if name not in self.plain]
+        self.on_heap = {
+            n for n in self.structured if not any(c.shape for c in attributes[n].columns)
+        }
         numbers = {n: a.node.cls for n, a in attributes.items() if isinstance(a.node, nodes.Scalar)}
         self._python_numbers = {
             n for n in numbers if n in plan.typed or numbers[n] in (bool, int, float)
@@ -119,10 +123,12 @@ class Storage:
         with deep_recursion():
             for name in self.structured if names is None else names:
                 node, columns, _ = self.kernel.attributes[name]
-                found[name] = reader.read(
-                    node, tuple(self.columns[c.name].item(env) for c in columns)
-                )
+                found[name] = reader.read(node, tuple(self._word(each, env) for each in columns))
         return found
+
+    def _word(self, column: Column, env: int) -> int:
+        array = self.columns[column.name]
+        return address_of(array[env]) if column.shape else array.item(env)
 
     def image_of(
         self, values: Mapping[str, object], tables: SetTables, unheld: Collection[str]
@@ -166,6 +172,9 @@ class Storage:
     def _put_words(self, image: Image, rows: int | slice, starts: Words, streams: Words) -> None:
         for name, word in image.words.items():
             column = self.columns[name]
+            if column.ndim > 1:
+                column[rows] = image.writer.memory_at(word, column.shape[1])
+                continue
             base = starts if type(word) is Relative else streams if type(word) is OwnStream else 0
             column[rows] = base + (word & (1 << 8 * column.itemsize) - 1)
 

@@ -50,7 +50,7 @@ class Exporter:
             case Union():
                 alternatives = (
                     nodes.Alternative(
-                        self._tag(member), self.node(member), tuple(of.positions[kind])
+                        self.tag(member), self.node(member), tuple(of.positions[kind])
                     )
                     for kind, member in of.members.items()
                 )
@@ -69,7 +69,7 @@ class Exporter:
         self.opaque.append(of)
         return nodes.Composite(_Opaque, (), len(of.leaves), _Opaque)
 
-    def _tag(self, member: Type) -> int:
+    def tag(self, member: Type) -> int:
         return 0 if member is UNBOUND else self._tags.setdefault(member.kind, len(self._tags) + 1)
 
     def record(self, site: Site) -> nodes.Record:

@@ -17,6 +17,7 @@ from vecconn.core.seeding import STREAM_WORDS
 
 # A helper thread looks for work this many times, about 0.1 ms, before it goes back to sleep.
 _PATIENCE = 300_000
+_FEW = 32
 
 
 @unchecked
@@ -118,13 +119,17 @@ def _step(words: int, own: int, first: int, count: int) -> int:
     failure = external(int, simd or exact, words, first, count, scratch, listed, 0)
     if not (simd and failure):
         return failure
+    repeated = 0
     for row in range(count):
         if memory_at(listed, np.int32)[row]:
+            repeated += 1
             failure = external(int, exact, words, first + row, 1, scratch, 0, 0)
             if _get(words, c.HEAPS):
                 _tidy(words, first + row)
             if failure:
                 return failure - (row << c.ROW_SHIFT)
+    if repeated > max(count // 2, _FEW):  # The rare paths are not rare in this env.
+        _put(words, c.SIMD_TILE, 0)
     return 0
 
 

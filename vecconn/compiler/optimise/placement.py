@@ -16,13 +16,28 @@ from vecconn.compiler.optimise.pointers import CONSTANT, LENT, STATE, Pointers, 
 _LARGEST_ON_STACK, _STACK_PER_FUNCTION = 4096, 65536
 
 
+class Extent(NamedTuple):
+    """The items of its memory that a small array covers. `tag` is that of its kind in a union."""
+
+    tag: ir.Literal | None
+    item: ir.Primitive
+    start: int
+    stop: int
+
+
 class ArrayField(NamedTuple):
-    """An attribute that always holds a whole array of one shape. `home` points to its column."""
+    """An attribute whose only memory is that of an array. `home` points to its column.
+
+    With no `extents`, it is always a whole array of `size` such items. Otherwise it may be a view,
+    or one of several kinds, which `tag` tells apart.
+    """
 
     slot: ir.Slot
     home: ir.Slot
     item: ir.Primitive
     size: int
+    extents: tuple[Extent, ...] = ()
+    tag: ir.Slot | None = None
 
 
 class Outside(NamedTuple):
@@ -107,7 +122,7 @@ def bind_columns(entry: ir.Function, fields: Collection[ArrayField]) -> None:
             continue
         first = home = start.add(ir.ReadSlot(field.home), "ptr")
         size = ir.literal("i64", field.size)
-        if field.slot in assigned:
+        if field.slot in assigned and not field.extents:
             if field.size <= choices.MOST_ITEMS:
                 first = start.add(ir.Allocate(field.item), "ptr", size)
                 start.do(ir.Copy(field.item), first, ir.ZERO, home, ir.ZERO, size)
@@ -115,9 +130,38 @@ def bind_columns(entry: ir.Function, fields: Collection[ArrayField]) -> None:
                 last = end.add(ir.ReadSlot(field.slot), "ptr")
                 end.do(ir.Copy(field.item), home, ir.ZERO, last, ir.ZERO, size)
         start.do(ir.WriteSlot(field.slot), first)
-    start.exit, returning.exit = ir.Jump(entry.blocks[0]), ir.Return(())
-    failing.exit = ir.Fail(failing.parameters[0])
+    varying = [field for field in fields if field.extents and field.slot in assigned]
+    start.exit = ir.Jump(entry.blocks[0])
+    _copy_back(returning, varying).exit = ir.Return(())
+    _copy_back(failing, varying).exit = ir.Fail(failing.parameters[0])
     entry.blocks = graphs.postorder([start], ir.Block.successors)[::-1]
+
+
+def _copy_back(block: ir.Block, fields: Sequence[ArrayField]) -> ir.Block:
+    """Returns the block in which to go on."""
+    for field in fields:
+        for tag, item, start, stop in field.extents:
+            copying, onward = ir.Block(), ir.Block()
+            block.exit, copying.exit = ir.Jump(copying), ir.Jump(onward)
+            if field.tag is not None and tag is not None:
+                held = block.add(ir.ReadSlot(field.tag), field.tag.primitive)
+                skipping = ir.Block()
+                skipping.exit = ir.Jump(onward)
+                is_held = block.add(ir.Compute("icmp eq"), "i1", held, tag)
+                block.exit = ir.Branch(is_held, copying, skipping)
+            home, last = (
+                copying.add(ir.ReadSlot(each), "ptr") for each in (field.home, field.slot)
+            )
+            # Item by item, so that LLVM can choose between two arrays' items in registers. Then
+            # as bytes, since the column may have held items of another class.
+            count = ir.literal("i64", stop - start)
+            packed = copying.add(ir.Allocate(item), "ptr", count)
+            for at in range(start, stop):
+                number = copying.add(ir.Load(), item, last, ir.literal("i64", at))
+                copying.do(ir.Store(), packed, ir.literal("i64", at - start), number)
+            copying.do(ir.Copy(item), home, ir.literal("i64", start), packed, ir.ZERO, count)
+            block = onward
+    return block
 
 
 def bytes_of(item: ir.Layout | ir.Primitive) -> int:

@@ -72,6 +72,7 @@ class Writer:
     ) -> None:
         self._constants, self._tables = constants, tables or {}
         self.words: list[int] = [0] * _HEADER_WORDS
+        self._used_constants: list[tuple[object, Placed]] = []
         self._pointers: list[int] = []
         self.placed: dict[int, tuple[object, Placed]] = {}
 
@@ -94,6 +95,15 @@ class Writer:
         for at in self._pointers:
             chunks[:, at] += moved if type(self.words[at]) is Relative else streams
         return chunks
+
+    def memory_at(self, address: int, count: int) -> np.ndarray:
+        """So many words of the numbers that a word of `write` points to, with zeros past their end."""
+        words = np.zeros(count, np.uint64)
+        for owner, placed in [*self.placed.values(), *self._used_constants]:
+            if placed.address == address and isinstance(owner, np.ndarray):
+                data = owner.ravel("K").view(np.uint8)[: 8 * count]
+                words.view(np.uint8)[: len(data)] = data
+        return words.view(np.int64)
 
     @staticmethod
     def starts(chunks: np.ndarray) -> np.ndarray:
@@ -137,6 +147,7 @@ class Writer:
             placed = self._constants[id(value)]
             if not may_be_constant:
                 raise MisfitError
+            self._used_constants.append((value, placed))
         if placed is not None and placed.layout is not layout:
             raise MisfitError
         return None if placed is None else placed.address
