@@ -97,7 +97,7 @@ class Writer:
         return chunks
 
     def memory_at(self, address: int, count: int) -> np.ndarray:
-        """So many words of the numbers that a word of `write` points to, with zeros past their end."""
+        """So many words of the numbers that a word of `write` points to, padded with zeros."""
         words = np.zeros(count, np.uint64)
         for owner, placed in [*self.placed.values(), *self._used_constants]:
             if placed.address == address and isinstance(owner, np.ndarray):

@@ -11,6 +11,7 @@ from vecconn.compiler.library.primitives import cast, joined, known, refuse
 from vecconn.compiler.library.registry import Item, Value, implements, struct, unchecked
 from vecconn.compiler.library.sequences import indices, is_integer, span_of, within
 
+_FEW = 16
 _INVALID = "only integers, slices, `...`, None and integer or boolean arrays are valid indices"
 
 
@@ -283,6 +284,12 @@ def _copied(value: Value, cls: type) -> Value:
     return creation.array(elementwise.computed(value), cls)
 
 
+def _put_where(array: Value, mask: Value, number: Value) -> None:
+    # Most masks are empty, and that is much quicker to see than to store through one.
+    if mask.size <= _FEW or mask.any():
+        core.each(mask.shape, lambda at: array.put(at, number if mask.at(at) else array.at(at)))
+
+
 def _scatter(array: Value, entries: tuple[Value, ...], value: Value) -> None:
     """The checks come in NumPy's order: masks and integers, the value, its shape, then bounds."""
     mask = entries[0]
@@ -290,7 +297,11 @@ def _scatter(array: Value, entries: tuple[Value, ...], value: Value) -> None:
     if is_whole_mask and np.ndim(value) == 0 and not mask.overlaps(array):
         _check_mask(mask, array.shape)
         number = _copied(value, array.element).at(())
-        core.each(mask.shape, lambda at: array.put(at, number if mask.at(at) else array.at(at)))
+        are_flat = array.is_flat() and mask.is_flat() and known(mask.shape == array.shape)
+        if are_flat and mask.shape == array.shape:
+            _put_where(array.flattened(), mask.flattened(), number)
+        else:
+            _put_where(array, mask, number)
         return
     view, picks, first = _view_and_picks(array, _unshared(entries, array))
     given = _copied(value, array.element)
@@ -369,6 +380,8 @@ Array.flat = property(lambda self: Flat(self))  # type: ignore[attr-defined]
 
 
 def count_true(array: Value) -> int:
+    if array.ndim > 1 and array.is_flat():
+        return count_true(array.flattened())
     return core.reduce_over(array.shape, _counting(array), 0)
 
 

@@ -55,6 +55,8 @@ def along(a: Value, axis: Value, keepdims: Value, cls: type, reduce: Item) -> Va
 
 
 def fold_items(part: Value, combine: Item, start: Value) -> Value:
+    if part.ndim > 1 and part.is_flat():
+        return fold_items(part.flattened(), combine, start)
     cls = type(start)
     return core.reduce_over(
         part.shape, lambda state, at: combine(state, cast(part.at(at), cls)), start
