@@ -20,6 +20,7 @@ plugins:
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - index.md
+  - compiling.md
   - migration.md
   - auto-reset.md
   - environments.md

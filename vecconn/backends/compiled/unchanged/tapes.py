@@ -117,8 +117,11 @@ def _column(key: Hashable, parts: list[Group], size: int) -> object:
             return batched(parts, size)
         if (column := _numbers(parts, size)) is not None:
             return column
-    rows, values = zip(*sorted(values_of(parts).items(), key=lambda entry: entry[0]), strict=True)
-    return infos.column_of(key, values, list(rows), size)
+    rows, values = np.concatenate([part.rows for part in parts]), np.empty(size, object)
+    for part in parts:
+        values[part.rows] = np.fromiter(part.form.values(part.block), object, len(part.rows))
+    rows.sort()
+    return infos.column_of(key, values[rows].tolist(), None if len(rows) == size else rows, size)
 
 
 def _numbers(parts: list[Group], size: int) -> np.ndarray | None:
