@@ -243,6 +243,8 @@ def _parts(value: object) -> Iterable[object]:
             return value.start, value.stop, value.step
         case property():
             return value.fget, value.fset
+        case functools.cached_property():
+            return (value.func,)
         case staticmethod() | classmethod():
             return (value.__func__,)
         case types.MethodType():

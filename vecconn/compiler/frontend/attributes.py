@@ -108,7 +108,9 @@ def _bind(frame: Frame, found: object, owner: Value, name: str) -> Value:
         case enum.property() if found.fget is not None:
             return frame.call(constant(found.fget), owner)
         case functools.cached_property():
-            raise RefusedError("a cached property does not compile.", "Make it a plain property.")
+            value = frame.call(constant(found.func), owner)
+            set_own(frame, owner, name, value)
+            return value
         case types.FunctionType() | types.WrapperDescriptorType():
             return struct(functions.Method, [constant(found), owner])
     if hasattr(type(found), "__get__"):
