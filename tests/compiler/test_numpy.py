@@ -90,6 +90,8 @@ SHAPING = [
     "np.stack([G, G * x], -1), np.vstack([G, s.reals]), np.hstack([n, G[0]]), np.column_stack([G[0], s.bytes])",
     "np.append(s.items, x), np.delete(G, k % 3, 0), np.tile(G[0], (2, 2)), np.repeat(G, 2, 0), np.repeat([1, 2], [abs(n), 1])",
     "np.diag(G), np.diag(s.items, k), np.trace(G), np.triu(G), np.tril(G, n), np.diff(G), np.expand_dims(G, 1)",
+    "np.array_split(G, n, 1), np.array_split([n, k, 1], [1]), np.array(x, ndmin=2), G.nbytes",
+    "np.split(G, n, 1), G.flatten('F'), G.T.ravel(order='F'), G.reshape(2, -1, order='F')",
     "np.split(G, 2, 1), np.broadcast_to(G[0], (2, 4)), np.atleast_2d(x), np.moveaxis(G[None], 0, -1)",
 ]
 REDUCTIONS = [
@@ -146,6 +148,7 @@ LAYOUTS = [
     "T + 1, -T, T * T, T + T.copy(), T + G[:, 0], (G[0][:, None] + G[:, 0]) + T, np.where(T > 2, T, 0)",
     "T[: 2 + n % 2] * 2, np.rot90(G, n) + 1, np.rot90(G, n).astype(float), np.clip(T, 1, 5), abs(T[::-1])",
     "np.array(T[::2]), T.copy(), copy.copy(T), copy.deepcopy(T), np.array(np.broadcast_to(G[0], (2, 4)))",
+    "T.copy('K'), G.copy(order='F'), C.copy('F'), T.reshape((2, 6), order='F') + 0",
     "np.zeros_like(T), np.full_like(T, 2, shape=(2, 5)), np.roll(T, 1, 0), np.roll(T, 1), np.pad(T, 1), np.pad(T[::2], 1, 'edge')",
     "np.concatenate([T, T]), np.hstack([T, T.copy()]), np.stack([T, T]), np.stack([T, T], -1), np.vstack([T] * (1 + n % 2))",
     "G[:, [0, 2]], T[[0, 2]], G[0][T % 4], T[T[:, 0] > 0], np.delete(G, 1, 1), np.delete(T, [0, 1], 1), np.delete(T, 1, 0)",

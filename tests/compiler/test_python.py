@@ -128,6 +128,7 @@ OBJECTS = [
     "b = Bag(n); b.things.append(k); b, b == Bag(3, [-2]), Bag().things, dataclasses.replace(b, size=9)",
     "c = Cell(n, k); c < Cell(1, 1), c in {Cell(3, -2)}, sorted([c, Cell(0, 0)]), {c: 1}[Cell(n, k)]",
     "Cell(n, k).row = 1; 0",
+    "b = Bag(n); b.things.append(Point(k)); dataclasses.asdict(b), dataclasses.astuple(b), Point(n)._asdict()",
     "p = Point(n); a, b = p; p.plus(Point(y=x, x=k)), p[0], p._replace(y=k), p == (3, 0.5), a + b",
     "m = Move(n); m, m.name, m.value, m.step, m == 1, m + 1, STEPS[m], m is Move.LEFT, s.grid[m, m]",
     "c = list(Colour)[n % 3]; c.following(), c.value, Colour[c.name], Colour(c.value), {c: 1}[c], len(Colour)",

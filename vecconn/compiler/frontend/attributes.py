@@ -220,7 +220,8 @@ def _inherited(frame: Frame, owner: Value, defined: object, name: str) -> Value:
         return _bind(frame, defined, owner, name)
     cls = class_of(owner.type)
     is_opaque = isinstance(owner.type, Constant) and hasattr(owner.type.value, name)
-    if is_opaque or (is_foreign(cls) and hasattr(cls, name)):
+    is_modelled = is_foreign(cls) or model_of(frame, owner.type) is not None
+    if is_opaque or (is_modelled and hasattr(cls, name)):
         raise _no_rule(owner, name)
     fallback = frame.world.class_attribute(model_of(frame, owner.type) or cls, "__getattr__")
     if fallback is MISSING and _is_internal(owner.type) and not frame.is_library:

@@ -1,4 +1,4 @@
-"""`copy`, and `dataclasses.replace`."""
+"""`copy`, and the functions of `dataclasses` that copy."""
 
 import copy
 import dataclasses
@@ -138,3 +138,50 @@ def replace(obj: Value, /, **changes: Item) -> Value:
     for name in names:
         arguments = {name: getattr(obj, name), **arguments}
     return type(obj)(**arguments)
+
+
+def _all_fields(cls: type) -> tuple[str, ...] | None:
+    if not dataclasses.is_dataclass(cls):
+        return None
+    return tuple(field.name for field in dataclasses.fields(cls))
+
+
+def _unpacked(value: Value, unpack: Item) -> Value:
+    """A deep copy, in which each dataclass has become what `unpack` makes of it."""
+    if fold(_all_fields, type(value)) is not None:
+        return unpack(value)
+    if type(value) is list:
+        return [_unpacked(item, unpack) for item in value]
+    if type(value) is dict:
+        return {_unpacked(key, unpack): _unpacked(item, unpack) for key, item in value.items()}
+    if isinstance(value, tuple) and known(len(value)):
+        found: tuple[Item, ...] = ()
+        for item in value:
+            found = joined(found, (_unpacked(item, unpack),))
+        return tuple_as(type(value), found)
+    if isinstance(value, (tuple, dict)):
+        refuse(f"a {type(value).__name__} in this dataclass does not compile here.")
+    return copy.deepcopy(value)
+
+
+def _fields_to_unpack(instance: Value) -> tuple[str, ...]:
+    names = fold(_all_fields, type(instance))
+    if names is None:
+        raise TypeError("this should be called on dataclass instances")
+    return names
+
+
+@implements(dataclasses.asdict)
+def as_dict(obj: Value) -> Value:
+    found: dict[str, Item] = {}
+    for name in _fields_to_unpack(obj):
+        found = {**found, name: _unpacked(getattr(obj, name), as_dict)}
+    return found
+
+
+@implements(dataclasses.astuple)
+def as_tuple(obj: Value) -> Value:
+    found: tuple[Item, ...] = ()
+    for name in _fields_to_unpack(obj):
+        found = joined(found, (_unpacked(getattr(obj, name), as_tuple),))
+    return found

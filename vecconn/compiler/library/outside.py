@@ -64,6 +64,11 @@ def new_id() -> UniqueId:
     return UniqueId(entropy(), entropy())
 
 
+@implements(time.sleep)
+def sleep(seconds: Item) -> None:
+    in_python(time.sleep, None, seconds)
+
+
 def _add_level(level: str) -> None:
     number = logging.getLevelNamesMapping()[level.upper()]
 

@@ -377,6 +377,12 @@ class Tuple(_Tuple):
     def cursor(self) -> Value:
         return cursors.TupleCursor(self, 0)  # type: ignore[arg-type]
 
+    def _asdict(self) -> Value:
+        found: dict[str, Item] = {}
+        for name in type(self)._fields:  # type: ignore[attr-defined]
+            found = {**found, name: getattr(self, name)}
+        return found
+
     def _replace(self, **changes: Item) -> Value:
         found: tuple[Item, ...] = ()
         for name in type(self)._fields:  # type: ignore[attr-defined]

@@ -72,6 +72,10 @@ class Array(Operators):
     def size(self) -> int:
         return size_of(self.shape)
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")

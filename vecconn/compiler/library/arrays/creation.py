@@ -155,7 +155,11 @@ def _class_of_items(value: Value) -> Value:
 
 
 @implements(np.array)
-def array(object: Value, dtype: Value = None, *, copy: Value = True) -> Value:
+def array(object: Value, dtype: Value = None, *, copy: Value = True, ndmin: Value = 0) -> Value:
+    core.require_known(ndmin, "`ndmin`")
+    if ndmin > 0:
+        made = array(object, dtype, copy=copy)
+        return made[(None,) * (ndmin - made.ndim)] if made.ndim < ndmin else made
     if isinstance(object, np.ndarray) and _holds_text(object):
         return as_array(object, dtype).copy()
     if not isinstance(object, (np.ndarray, np.generic)) and hasattr(object, "__array__"):
@@ -184,8 +188,17 @@ def astype(self: Value, dtype: Value, *, copy: Value = True) -> Value:
 
 
 @method("copy")
-def copy_of(self: Value) -> Value:
-    return _copy(self, self.element)
+def copy_of(self: Value, order: Value = "C") -> Value:
+    if is_fortran(order, "CFK"):
+        return _copy(self.T, self.element).T
+    return _copy(self, self.element, layout.of_copy(self) if order == "K" else None)
+
+
+def is_fortran(order: Value, allowed: str = "CF") -> bool:
+    core.require_known(order, "`order`")
+    if order not in allowed:
+        refuse(f"the order {order!r} does not compile here.", "Give 'C' or 'F'.")
+    return order == "F"
 
 
 @implements(np.copy)

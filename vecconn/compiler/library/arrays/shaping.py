@@ -50,13 +50,15 @@ def _can_view(array: Value, shape: Shape) -> bool:
 
 
 @method("reshape")
-def reshape_method(self: Value, *shape: Item) -> Value:
-    return reshape(self, shape[0] if len(shape) == 1 else shape)
+def reshape_method(self: Value, *shape: Item, order: Value = "C") -> Value:
+    return reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
 
 @implements(np.reshape)
-def reshape(a: Value, shape: Value) -> Value:
+def reshape(a: Value, shape: Value, order: Value = "C") -> Value:
     array = as_array(a)
+    if creation.is_fortran(order):
+        return reshape(array.T, as_integers(shape)[::-1]).T
     sizes = _completed(as_integers(shape), array.size)
     if array.is_contiguous() or array.size == 0:
         return Array(array.memory, array.offset, sizes, core.contiguous(sizes))
@@ -69,13 +71,13 @@ def reshape(a: Value, shape: Value) -> Value:
 
 
 @method("flatten")
-def flatten(self: Value) -> Value:
-    return self.copy().flattened()
+def flatten(self: Value, order: Value = "C") -> Value:
+    return (self.T if creation.is_fortran(order) else self).copy().flattened()
 
 
 @method("ravel", np.ravel)
-def ravel(a: Value) -> Value:
-    array = as_array(a)
+def ravel(a: Value, order: Value = "C") -> Value:
+    array = as_array(a).T if creation.is_fortran(order) else as_array(a)
     return array.flattened() if array.is_contiguous() else array.flatten()
 
 
@@ -515,14 +517,24 @@ def difference(a: Value, n: Value = 1, axis: Value = -1) -> Value:
     return array
 
 
-@implements(np.split)
-def split(ary: Value, indices_or_sections: Value, axis: Value = 0) -> Value:
-    along = axis_of(axis, ary.ndim)
-    length = ary.shape[along]
+@implements(np.array_split)
+def split_unevenly(ary: Value, indices_or_sections: Value, axis: Value = 0) -> Value:
+    array = as_array(ary)
+    along = axis_of(axis, array.ndim)
+    length = array.shape[along]
     if np.ndim(indices_or_sections):
         cuts = [0, *indices_or_sections, length]
-    elif length % indices_or_sections or indices_or_sections < 0:
-        raise ValueError("array split does not result in an equal division")
+    elif indices_or_sections <= 0:
+        raise ValueError("number sections must be larger than 0.")
     else:
-        cuts = [at * (length // indices_or_sections) for at in range(indices_or_sections + 1)]
-    return [ary[_along(along, cuts[at], cuts[at + 1])] for at in range(len(cuts) - 1)]
+        size, longer = divmod(length, indices_or_sections)
+        cuts = [at * size + min(at, longer) for at in range(indices_or_sections + 1)]
+    return [array[_along(along, cuts[at], cuts[at + 1])] for at in range(len(cuts) - 1)]
+
+
+@implements(np.split)
+def split(ary: Value, indices_or_sections: Value, axis: Value = 0) -> Value:
+    length = ary.shape[axis_of(axis, ary.ndim)]
+    if np.ndim(indices_or_sections) == 0 and length % indices_or_sections:
+        raise ValueError("array split does not result in an equal division")
+    return split_unevenly(ary, indices_or_sections, axis)
