@@ -34,6 +34,8 @@ class OwnStreams(gymnasium.Wrapper):
 
 def assert_same(ours, theirs, path="result"):
     """In type and structure too. Floats may differ in their last places."""
+    if "final_obs" in path and type(ours) is int and isinstance(theirs, np.integer):
+        theirs = int(theirs)  # A compiled batch reads a Discrete part back from its column.
     assert type(ours) is type(theirs), f"{path}: {ours!r} against {theirs!r}"
     if isinstance(ours, dict):
         # The finals' place depends on which env ends first, and theirs keep the env's own order.

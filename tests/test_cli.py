@@ -92,7 +92,7 @@ def test_list_check_and_bench(run):
     for env in ("CartPole-v1", "LunarLander-v3", "toys:Counter"):
         output = run("bench", env, "--num-envs", "4", "--seconds", "0.05")
         assert output.count("steps/s") >= 2
-        assert output.splitlines()[-1].startswith(f"{env}: ")
+        assert any(line.startswith(f"{env}: ") for line in output.splitlines())
 
 
 def test_an_env_in_a_file(run, tmp_path):

@@ -105,6 +105,7 @@ MAPPINGS = [
     "a = {(i * n, k) for i in range(30)}; list(a), len(a), list({x, 0.5, 2.0**60, -1, n})",
     "a, b = set(range(n, 20, 3)), {8, 16, 3, 24, 40}; [list(c) for c in (a | b, a & b, a - b, a ^ b)]",
     "a = {n, 9}; a |= s.marks; a -= {12}; a &= {n, 4, 9}; a, a <= {4, 9, 3}, a.isdisjoint([1]), a == {4, 9}",
+    "w = []; w.append(f'{n}'); w.append(f'{x:.1f} {k!r} {f\"{n}a\"}'); w.append(f'{n or x}'); w",
     "w = {'wood'}; w.add(f'ore{n}'); sorted(w), 'wood' in WORDS, f'ore{k}' in w, len(w | WORDS), w",
     "{frozenset((n, k)): 1}.get(frozenset((k, n))), hash((n, x)), hash(n * 2**59), hash(frozenset([n]))",
     "s.queue.append(n); s.queue.appendleft(k); s.queue.rotate(n); s.queue[0], s.queue[-1], list(s.queue)",

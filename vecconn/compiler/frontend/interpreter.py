@@ -320,8 +320,11 @@ class Interpreter(Control):
         return self.call(callee, *given[:count], keywords=keywords)
 
     def spelt_out(self, value: Value) -> Value:
-        is_message = value.type.kind is exceptions.Message
-        return self.call(self.get_attribute(value, "text")) if is_message else value
+        if value.type.kind is not exceptions.Message:
+            return value
+        routine, arguments = value.items()
+        parts = map(self.spelt_out, arguments.items())
+        return self.run(getattr(syntax, str(known_value(routine.type))), *parts)
 
     def on_call_spread(self, callee: Value, positional: Value, named: Value | None = None) -> Value:
         keywords = {} if named is None else displays.entries_of(self, named)

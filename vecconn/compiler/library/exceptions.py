@@ -28,16 +28,10 @@ class Caught:
 
 @struct()
 class Message:
-    """A part of an f-string in a `raise`: a routine of `text` that has not been called yet."""
+    """A part of an f-string in a message: a routine of `text` that has not been called yet."""
 
     routine: str
     arguments: tuple[Item, ...]
-
-    def text(self) -> str:
-        parts: tuple[Item, ...] = ()
-        for each in self.arguments:
-            parts = (*parts, each.text() if isinstance(each, Message) else each)
-        return getattr(text, self.routine)(*parts)
 
     @staticmethod
     def in_python(routine: str, arguments: tuple[Value, ...]) -> str:
