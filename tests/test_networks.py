@@ -19,7 +19,7 @@ def mirror(mlp, net):
     return nn.Sequential(*layers[:-1])
 
 
-def torch_loss(outputs, spread, values, counts, masks, actions, old, advantages, returns):
+def torch_loss(outputs, log_std, values, counts, masks, actions, old, advantages, returns):
     extra = 0
     if len(counts):
         log_prob = entropy = 0
@@ -35,7 +35,7 @@ def torch_loss(outputs, spread, values, counts, masks, actions, old, advantages,
             )
             extra = extra + MASK * (logits.logsumexp(1) - masked.logsumexp(1))
     else:
-        normal = distributions.Normal(outputs, spread.exp())
+        normal = distributions.Normal(outputs, log_std.exp())
         log_prob, entropy = normal.log_prob(actions).sum(1), normal.entropy().sum(1)
     ratio = (log_prob - old).exp()
     objective = torch.min(ratio * advantages, ratio.clamp(1 - CLIP, 1 + CLIP) * advantages)
@@ -66,8 +66,8 @@ def test_gradient_steps_equal_pytorchs(counts, masked, hidden, max_norm):
     columns = masks, actions, 0.3 * normal(size) - 1.5, normal(size), normal(size)
     policy, value = mirror(mlp, 0), mirror(mlp, 1)
     split = mlp.layers[1, 0, 2]
-    spread = nn.Parameter(torch.tensor(mlp.weights[split - mlp.spreads : split]).double())
-    parameters = [*policy.parameters(), spread, *value.parameters()]
+    log_std = nn.Parameter(torch.tensor(mlp.weights[split - mlp.num_log_stds : split]).double())
+    parameters = [*policy.parameters(), log_std, *value.parameters()]
     adam = torch.optim.Adam(parameters, 1e-2, eps=1e-5)
     np.testing.assert_allclose(
         mlp.values(features), value(torch.tensor(features).double()).detach()[:, 0], atol=1e-5
@@ -80,12 +80,12 @@ def test_gradient_steps_equal_pytorchs(counts, masked, hidden, max_norm):
         (
             torch_loss(
                 policy(inputs),
-                spread,
+                log_std,
                 value(inputs),
                 counts,
                 *(torch.tensor(c[rows]) for c in columns),
             )
-            + spread.sum() * 0
+            + log_std.sum() * 0
         ).backward()
         nn.utils.clip_grad_norm_(parameters, max_norm)
         adam.step()

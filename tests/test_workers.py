@@ -369,20 +369,3 @@ def test_a_method_of_a_stand_in_reaches_the_worker(closing):
     connector = closing(vecconn.make_connector(GymCounter, 2, "async"))
     connector.environments[1].close()
     assert connector.get_attr("closed") == (False, True)
-
-
-@pytest.mark.parametrize(("first", "shared"), [("pass", True), ("os.environ['GL'] = 'egl'", False)])
-def test_forks_inherit_an_import_unless_the_factory_prepares_it(first, shared, python):
-    done = python(f"""
-        import os, sys, gymnasium, vecconn
-        from vecconn.backends.workers import preloading
-        preloading._WAIT_SECONDS = 30  # The machine may be busy.
-        def make():
-            {first}
-            inherited = "gymnasium.envs.classic_control" in sys.modules
-            env = gymnasium.make("CartPole-v1")
-            env.inherited = inherited
-            return env
-        print(vecconn.AsyncVectorEnv([make] * 3, context="fork").get_attr("inherited"))
-    """)
-    assert done.stdout.strip() == str((False, shared, shared))

@@ -146,9 +146,9 @@ def _rate(backend: Backend, seed: int) -> float:
     while not steps or time.perf_counter() < end:
         actions = trial.random_actions(backend, seed + steps)
         start = time.perf_counter()
-        backend.step(actions)
+        trial.advance(backend, actions, seed)
         steps, spent = steps + 1, spent + time.perf_counter() - start
-    return steps * backend.definition.num_envs / spent
+    return steps * backend.buffers.definition.num_envs / spent
 
 
 def _check_plain(backends: list[Backend], steps: int, seed: int) -> int:
@@ -176,7 +176,7 @@ def _check_plain(backends: list[Backend], steps: int, seed: int) -> int:
 
 
 def _check_spaces(backend: Backend, when: str) -> None:
-    agents = backend.definition.num_agents
+    agents = backend.buffers.definition.num_agents
     for leaf, values, rows in trial.observations_of(backend):
         for value, row in zip(values, rows, strict=True):
             if not leaf.space.contains(np.asarray(value) if not leaf.dtype.hasobject else value):

@@ -15,6 +15,7 @@ from gymnasium import spaces
 import vecconn
 from vecconn.backends.compiled.backend import CompiledBackend
 from vecconn.backends.compiled.comparison import difference
+from vecconn.backends.compiled.trial import advance
 from vecconn.compiler.build import build_kernel
 from vecconn.compiler.launcher.plan import NativePlan, Variation
 from vecconn.compiler.ownership import contents, walk
@@ -137,7 +138,7 @@ class Compiled:
 
     def start(self, which):
         self.which = which
-        self.backend.reset(range(1), range(1), None)
+        advance(self.backend, None, 0)
         self.backend.set_attr(range(1), "which", [which])
 
     def run(self, inputs):
@@ -145,7 +146,7 @@ class Compiled:
         for name, value in zip("nkx", inputs, strict=True):
             backend.set_attr(range(1), name, [value])
         try:
-            backend.step(np.zeros(1, np.int64))
+            advance(backend, np.zeros(1, np.int64), 0)
         except Exception as raised:
             error, self.message = type(raised), str(raised)
         generator, storage = backend.streams.generator(0), backend.state.storage

@@ -4,30 +4,25 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from vecconn.backends.base import Backend, OptionsByEnv
+from vecconn.backends.base import FailedPartWay, Traits, moves_envs
+from vecconn.backends.protocols import LocalBackend
 from vecconn.core import episodes, memory
-from vecconn.core.buffers import NO_INFO, Buffers, layout_of
-from vecconn.core.definition import Agents, TrainingDefinition
+from vecconn.core.actions import Columns, checked_columns
+from vecconn.core.buffers import Buffers, Frame, layout_of
+from vecconn.core.definition import EnvIds, TrainingDefinition
+from vecconn.core.info_readers import RowInfos
+from vecconn.core.schedule import Options, OptionsByEnv, Schedule
 from vecconn.core.seeding import Seeds
 from vecconn.core.spaces import assembler
-from vecconn.core.table import EpisodeTable
-from vecconn.environment.adapters import Adapter, adapt, environment_types, team_of
-from vecconn.environment.adapters.team import EnvIds
+from vecconn.core.tracker import EpisodeTracker
+from vecconn.environment.adapters import Adapter, adapt, env_list_of, environment_types
+from vecconn.environment.adapters.env_list import Arguments
 
 _NOTHING = repeat(None)
-
-
-class Description(NamedTuple):
-    """What a connector must know of some envs, wherever they run."""
-
-    environments: list[Agents]
-    metadata: dict[str, Any]
-    render_mode: str | None
-    strict: bool
 
 
 def build_adapters(sources: Iterable[Any], first_id: int = 0) -> list[Adapter]:
@@ -62,17 +57,17 @@ def build_adapters(sources: Iterable[Any], first_id: int = 0) -> list[Adapter]:
     return adapters
 
 
-def describe(adapters: Sequence[Adapter]) -> Description:
+def traits_of(adapters: Sequence[Adapter]) -> Traits:
     env = adapters[0].env
-    return Description(
-        [adapter.agents for adapter in adapters],
-        dict(getattr(env, "metadata", {})),
-        getattr(env, "render_mode", None),
-        any(adapter.strict for adapter in adapters),
+    return Traits(
+        metadata=dict(getattr(env, "metadata", {})),
+        render_mode=getattr(env, "render_mode", None),
+        checks_actions=any(adapter.strict for adapter in adapters),
+        option_fields=frozenset().union(*{adapter.option_fields for adapter in adapters}),
     )
 
 
-class SerialBackend(Backend):
+class SerialBackend(LocalBackend):
     name = "sync"
 
     def __init__(
@@ -83,94 +78,85 @@ class SerialBackend(Backend):
         first_id: int = 0,
     ) -> None:
         """`time_limit` overrides the envs' own; -1 removes it."""
-        self.adapters = adapters
-        agents, self.metadata, self.render_mode, self.strict = describe(adapters)
+        self.adapters, self.traits = adapters, traits_of(adapters)
         try:
-            self.buffers = buffers or Buffers(TrainingDefinition(agents))
+            buffers = buffers or Buffers(TrainingDefinition([each.agents for each in adapters]))
             if time_limit is None:
                 time_limit = _common_time_limit(adapters)
         except BaseException:
             self.close()
             raise
-        self.definition = definition = self.buffers.definition
-        self.buffers.infos = [NO_INFO] * definition.num_rows
-        self._team = team = team_of(adapters, self.buffers, first_id)
-        self.get_attr, self.set_attr = team.get_attr, team.set_attr  # type: ignore[method-assign]
-        self._table = EpisodeTable(self.buffers, None if time_limit == -1 else time_limit)
-        self._split = _splitter(definition, all(adapter.strict for adapter in adapters))
-        self._all = range(len(adapters))
-        self._schedules: dict[int, Seeds] = {}
+        self.buffers, self.infos, self._schedule = buffers, RowInfos(buffers), Schedule(buffers)
+        self._envs = env_list_of(adapters, buffers, self._schedule, first_id)
+        self._episodes = EpisodeTracker(buffers, None if time_limit == -1 else time_limit)
+        self._split = _splitter(buffers.definition, all(each.strict for each in adapters))
+        self._all, self._all_ids = range(len(adapters)), buffers.definition.all_ids
 
     @property
     def environments(self) -> list[Any]:
         return [adapter.env for adapter in self.adapters]
 
-    def step(self, actions: Any) -> None:
-        self.play(self.checked_columns(actions, self.everyone), None)
+    def step(self, actions: object, frame: Frame) -> None:
+        columns = checked_columns(self.buffers, actions, self._all_ids, self.traits.checks_actions)
+        self.play(columns, frame, None)
 
-    def play(self, columns: list[Any], env_ids: list[int] | None) -> None:
-        actions = self._split(columns)
-        buffers = self.buffers
-        self.intact = False
-        if buffers.final_infos:
-            buffers.forget_finals(env_ids)
-        if env_ids is None:
-            buffers.frame = buffers.frame.next
-        self._team.step(self._all if env_ids is None else env_ids, actions)
-        if due := self._table.advance(self.mode, env_ids):
-            if self.mode == episodes.SAME_STEP:
-                self._team.keep_finals(due)
-            self._reset(due, _NOTHING, _NOTHING)
-        self.intact = True
+    def play(self, columns: Columns, frame: Frame, env_ids: list[int] | None) -> None:
+        actions, buffers = self._split(columns), self.buffers
+        try:
+            if buffers.final_infos:
+                buffers.forget_finals(env_ids)
+            buffers.frame = frame
+            self._envs.step(self._all if env_ids is None else env_ids, actions)
+            if due := self._episodes.advance(env_ids):
+                if buffers.mode == episodes.SAME_STEP:
+                    self._envs.keep_finals(due)
+                self._begin_episodes(due, _NOTHING, _NOTHING)
+        except BaseException as error:
+            raise FailedPartWay(error) from error
 
     def reset(self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None) -> None:
         if options:
-            self.check_reset_options(env_ids, options)
-        buffers = self.buffers
-        self.intact = False
-        buffers.clear(env_ids)
-        buffers.forget_finals(None)
+            self.check_options(env_ids, options)
+        self._reset(env_ids, seeds, options)
+
+    @moves_envs
+    def _reset(self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None) -> None:
+        self.buffers.clear(env_ids)
+        self.buffers.forget_finals(None)
         if len(env_ids) < len(self._all):
-            buffers.infos = [NO_INFO] * self.definition.num_rows
-        self._reset(env_ids, seeds or _NOTHING, options or _NOTHING)
-        self.intact = True
+            self.buffers.clear_infos()
+        self._begin_episodes(env_ids, seeds or _NOTHING, options or _NOTHING)
 
-    def _reset(self, env_ids: EnvIds, seeds: Iterable[Any], options: Iterable[Any]) -> None:
-        if self._schedules:
-            seeds = map(self._scheduled, env_ids, seeds)
-        self._team.reset(env_ids, seeds, options)
-        self._table.begin(env_ids)
+    def _begin_episodes(
+        self, env_ids: EnvIds, seeds: Iterable[int | None], options: Iterable[Options | None]
+    ) -> None:
+        if self._schedule.seeds:
+            seeds = map(self._schedule.take_seed, env_ids, seeds)
+        self._envs.reset(env_ids, seeds, options)
+        self._episodes.begin(env_ids)
 
-    def _scheduled(self, env: int, seed: int | None) -> int | None:
-        seeds, used = self._schedules.get(env, ()), self.buffers.seeds_used[env]
-        if seed is not None or used >= len(seeds):
-            return seed
-        self.buffers.seeds_used[env] += 1
-        return seeds[used]
+    def check_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
+        if self.traits.checks_actions:  # Only vecconn's own envs declare their options.
+            self._envs.each("check_options", env_ids, repeat(False), options)
 
     def set_seeds(self, env_ids: EnvIds, seeds: Sequence[Seeds]) -> None:
-        self._schedules.update(zip(env_ids, seeds, strict=True))
-        self.buffers.seeds_used[env_ids] = 0
-
-    def check_reset_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
-        if self.strict:
-            self._team.each("check_options", env_ids, repeat(False), options)
+        self._schedule.set_seeds(env_ids, seeds)
 
     def set_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
-        self._team.each("check_options", env_ids, repeat(True), options)
-        self._team.has_options = True
-        for env, given in zip(env_ids, options, strict=True):
-            self.adapters[env].options |= given or {}
+        self._envs.each("check_options", env_ids, repeat(True), options)
+        self._schedule.set_options(env_ids, options)
 
     def clear_options(self, env_ids: EnvIds) -> None:
-        for env in env_ids:
-            self.adapters[env].options = {}
+        self._schedule.forget_options(env_ids)
 
-    def has_option(self, env_ids: EnvIds, name: str) -> list[bool]:
-        return self._team.each("has_option", env_ids, repeat(name))
+    def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[object]:
+        return self._envs.get_attr(env_ids, name, arguments)
+
+    def set_attr(self, env_ids: EnvIds, name: str, values: Sequence[object]) -> None:
+        self._envs.set_attr(env_ids, name, values)
 
     def is_wrapped(self, env_ids: EnvIds, wrapper: type) -> list[bool]:
-        return self._team.each("is_wrapped", env_ids, repeat(wrapper))
+        return self._envs.each("is_wrapped", env_ids, repeat(wrapper))
 
     def __getstate__(self) -> Any:
         return vars(self)

@@ -112,24 +112,24 @@ class _Assembly:
 
     def kernel(self, level: int, python_reset: str) -> Kernel:
         program = self.program
-        names = "step_tile", "attend_tile", "has_invalid_action"
-        step, attend, check = (program.entries[name].function for name in names)
-        inliner = inlining.Inliner([step, attend, check])
+        names = "step_tile", "boundary_tile", "has_invalid_action"
+        step, boundary, check = (program.entries[name].function for name in names)
+        inliner = inlining.Inliner([step, boundary, check])
         on_heap = set(self.outside.roots) - {field.slot for field in self.arrays.values()}
         is_flat = on_heap.isdisjoint(placement.all_slots(step))
         step = inliner.copy(
             step, inlining.full_size(step) <= (_LARGEST_FLAT if is_flat else _SMALL)
         )
-        attend = inliner.copy(attend, inlining.full_size(attend) <= _SMALL)
+        boundary = inliner.copy(boundary, inlining.full_size(boundary) <= _SMALL)
         check = inliner.copy(check, whole=True)
-        self._place([step, attend])
+        self._place([step, boundary])
         written = placement.all_slots(step, ir.WriteSlot) | placement.all_slots(
-            attend, ir.WriteSlot
+            boundary, ir.WriteSlot
         )
         attributes = {name: self._attribute(name, of, written) for name, of in self.fields.items()}
         columns = self._columns(attributes)
         module = Module([failure.cls for failure in program.failures])
-        loops = {"step_tile": step, "attend_tile": attend}
+        loops = {"step_tile": step, "boundary_tile": boundary}
         usual = guards.tentative_copy(step) if is_flat else step
         if is_flat and simd.is_candidate(usual, columns):
             loops["simd_tile"] = usual
@@ -138,7 +138,7 @@ class _Assembly:
         module.add(check)
         module.export("has_invalid_action", check)
         for name, row in loops.items():
-            loop = TileLoop(module, name, row, columns, dense=row is not attend)
+            loop = TileLoop(module, name, row, columns, dense=row is not boundary)
             loop.write(placement.all_slots(row, ir.WriteSlot))
         code, optimised = _compile(module, self.plan.title, level)
         called = sorted({number for each in program.reached() for number in each.python_calls})

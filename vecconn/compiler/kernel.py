@@ -48,7 +48,7 @@ class Attribute(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """The code has the functions `step_tile`, `attend_tile` and `has_invalid_action`.
+    """The code has the functions `step_tile`, `boundary_tile` and `has_invalid_action`.
 
     With no `obstacle` it also has `simd_tile`, which leaves an env that fails to `step_tile`.
 

@@ -47,7 +47,7 @@ def _solve_with_any_reset(
         # If it is `step` that makes the call, the next attempt ends as soon.
         error = _as_compile_error(native, plan)
     else:
-        of_reset = program.refusals(["attend_tile"])
+        of_reset = program.refusals(["boundary_tile"])
         if not of_reset or any(each.is_shared_write for each in of_reset):
             return _without_refusals(program), ""
         error = CompileError.of(of_reset)
@@ -129,7 +129,7 @@ def _solve_native(plan: Plan, variation: Variation, world: World) -> Program:
         subject = Subject(plan.components, world, _declarations(plan, variation), changing)
         program = _new_program(plan, subject, {*plan.typed, *variation.aliased, *changing})
         program.add_entry("step_tile", rows.step_row, *given)
-        program.add_entry("attend_tile", rows.attend_row, *given)
+        program.add_entry("boundary_tile", rows.boundary_row, *given)
         program.solve()
         if not _must_start_again(subject, changing):
             return program
@@ -150,21 +150,21 @@ def _solve_gymnasium(
         reset = None
         # `reset` comes first, since it gives most attributes the types that `step` finds.
         program.add_entry(
-            "attend_tile", gymnasium_rows.attend_row, *given, types.Constant(compiles_reset)
+            "boundary_tile", gymnasium_rows.boundary_row, *given, types.Constant(compiles_reset)
         )
         if compiles_reset:
             program.solve()
             reset = program.specialisation_of(gymnasium_rows.reset_env)
-        _settle_first_values(program, reset, set_in_python)
+        _decide_first_values(program, reset, set_in_python)
         if not program.refusals() and not _must_start_again(subject, set(changing)):
             program.add_entry("step_tile", gymnasium_rows.step_row, *given)
-            _settle_first_values(program, reset, set_in_python)
+            _decide_first_values(program, reset, set_in_python)
         if not _must_start_again(subject, changing):
             return program
         set_by_reset = subject.set_by_reset
 
 
-def _settle_first_values(
+def _decide_first_values(
     program: Program, reset: Specialisation | None, set_in_python: Iterable[str] | None
 ) -> None:
     """Solves, until every attribute whose first value can be seen has room for it."""

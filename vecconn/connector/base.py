@@ -1,27 +1,33 @@
 """The abstract connector: status, callbacks, and one turn of the exchange with a trainer."""
 
 import abc
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
-from gymnasium import error
 from gymnasium.vector import AutoresetMode
 
-from vecconn.backends.base import NO_IDS, Backend
+from vecconn.backends.base import Backend, FailedPartWay, unsupported
+from vecconn.backends.protocols import Attributes, offered
 from vecconn.backends.serial import SerialBackend, build_adapters
+from vecconn.connector.handles import Handles, Reach
+from vecconn.connector.phase import FIRST_PHASES, STATUSES, Pending, Phase, refusal
 from vecconn.connector.state import InitialState, LiveState, TrainingState
 from vecconn.connector.updates import ConnectorStatus, StateUpdate, TrainingReset, TrainingStep
 from vecconn.core import episodes
 from vecconn.core.arguments import check_env_ids, check_time_limit, options_by_env, parse_mode
-from vecconn.core.definition import AgentGroup, TrainingDefinition
-from vecconn.core.seeding import expand_seeds
+from vecconn.core.buffers import NO_IDS
+from vecconn.core.definition import AgentGroup, EnvIds, TrainingDefinition
+from vecconn.core.schedule import OptionsByEnv
+from vecconn.core.seeding import Seeds, expand_seeds
 from vecconn.environment.adapters import environment_types
-from vecconn.environment.adapters.team import EnvIds
+from vecconn.environment.adapters.env_list import Arguments
 
 Callback = Callable[["Connector"], object]
-_RUNNING = ConnectorStatus.RUNNING
+Result = TypeVar("Result")
+# Looking a member up on its enum would be a twentieth of a small step.
+_READY = Phase.READY
+_BUSY = (Phase.WAITING, Phase.IN_FLIGHT, Phase.CLOSED)
 
 
 class Connector(abc.ABC):
@@ -38,7 +44,7 @@ class Connector(abc.ABC):
     Attributes:
         training_definition: The spaces by env, then by agent.
         initial_state: The envs that the last call reset.
-        first_step: True from a start until its first update is handled.
+        training_state: The latest results.
         on_started: Callbacks for a change to `RUNNING`. Each is given the connector.
         on_closed: Callbacks for a change to `CLOSED`.
         on_error: Callbacks for a change to `ERROR`.
@@ -57,25 +63,38 @@ class Connector(abc.ABC):
         elif max_episode_steps is not None:
             raise ValueError("A back end has its own time limit. Leave `max_episode_steps` out.")
         self.backend: Backend = environments
-        self.training_definition: TrainingDefinition = environments.definition
-        self.initial_state = InitialState(environments)
-        self.first_step = True
+        self.training_definition: TrainingDefinition = environments.buffers.definition
+        self.initial_state = InitialState(environments.buffers, environments.infos)
         self.on_started: list[Callback] = []
         self.on_closed: list[Callback] = []
         self.on_error: list[Callback] = []
-        self._buffers = environments.buffers
-        # States refer back to the back end. Without them, a dropped batch ends its workers at once.
-        weakref.finalize(self, self._buffers.drop_states)
-        self._status = ConnectorStatus.NOT_STARTED
-        self._released = False
-        self._can_step = False
+        self._phase = Phase.NOT_STARTED
+        self._pending = Pending("call", self._phase)
         self._everyone = range(self.num_envs)
+        self._view_buffers()
         try:
             self.autoreset_mode = mode
             self.initialize(self.training_definition)
         except BaseException:
             environments.close()
             raise
+
+    def _view_buffers(self) -> None:
+        buffers, infos = self.backend.buffers, self.backend.infos
+        self._first, self._second = (LiveState(buffers, infos, frame) for frame in buffers.frames)
+        views = {state.frame: state for state in (self._first, self._second)}
+        self.training_state: TrainingState = views.get(buffers.frame) or LiveState(
+            buffers, infos, buffers.frame
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        """A state that is copied is detached, so a copied connector makes its own."""
+        views = ("training_state", "_first", "_second")
+        return {name: value for name, value in vars(self).items() if name not in views}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._view_buffers()
 
     @staticmethod
     def collect_environments(source: Any) -> list[Any]:
@@ -113,7 +132,9 @@ class Connector(abc.ABC):
     @property
     def environments(self) -> Sequence[Any]:
         """The envs, or stand-ins that get and set attributes if they live elsewhere."""
-        return self.backend.environments
+        if isinstance(self.backend, SerialBackend):
+            return self.backend.environments
+        return Handles(Reach(self.num_envs, self.backend.name, self.look_up, self._assign))
 
     @property
     def num_envs(self) -> int:
@@ -126,57 +147,68 @@ class Connector(abc.ABC):
         return self.training_definition.groups
 
     @property
-    def training_state(self) -> TrainingState:
-        """The latest results."""
-        frame = self._buffers.frame
-        if frame.state is None:
-            frame.state = LiveState(self.backend, frame)
-        return frame.state
-
-    @property
     def autoreset_mode(self) -> AutoresetMode:
         """When a finished env is reset. A change needs a full reset before the next step."""
         return self._autoreset_mode
 
     @autoreset_mode.setter
     def autoreset_mode(self, mode: AutoresetMode | str) -> None:
-        mode = parse_mode(mode)
-        self.backend.check_mode(episodes.MODE_CODES[mode])
-        self._can_step &= self.backend.mode == episodes.MODE_CODES[mode]
-        self._autoreset_mode, self.backend.mode = mode, episodes.MODE_CODES[mode]
+        mode, buffers = self.check_mode(mode), self.backend.buffers
+        if buffers.mode != episodes.MODE_CODES[mode] and self._phase is not Phase.CLOSED:
+            if self._phase in _BUSY:
+                raise refusal(self._phase)
+            if self._phase is Phase.READY:
+                self._enter(Phase.MODE_CHANGED)
+        self._autoreset_mode, buffers.mode = mode, episodes.MODE_CODES[mode]
         self._same_step = mode is AutoresetMode.SAME_STEP
+
+    def check_mode(self, mode: AutoresetMode | str) -> AutoresetMode:
+        """Raise if these envs cannot take this auto-reset mode."""
+        mode, fixed = parse_mode(mode), self.backend.traits.fixed_mode
+        if fixed not in (None, mode):
+            raise unsupported(
+                self.backend, f"another auto-reset mode than it was made with, {fixed}"
+            )
+        return mode
 
     @property
     def status(self) -> ConnectorStatus:
         """Where the connector is in its life."""
-        return self._status
+        return STATUSES[self._pending.before if self._phase is Phase.WAITING else self._phase]
+
+    @property
+    def first_step(self) -> bool:
+        """True until a trainer's first reset has been handled."""
+        return self._phase in (Phase.NOT_STARTED, Phase.STARTED)
 
     @property
     def is_running(self) -> bool:
         """Whether a trainer is driving the connector."""
-        return self._status is ConnectorStatus.RUNNING
+        return self.status is ConnectorStatus.RUNNING
 
     @property
     def is_not_started(self) -> bool:
         """Whether the connector waits for a trainer, as it also does once closed."""
-        return self._status in (ConnectorStatus.NOT_STARTED, ConnectorStatus.CLOSED)
+        return self.status in (ConnectorStatus.NOT_STARTED, ConnectorStatus.CLOSED)
 
     def set_status(self, status: ConnectorStatus) -> None:
         """Store a status and, if that is a change, fire its callbacks."""
         status = ConnectorStatus(status)
-        if status is self._status:
+        if status is not self.status and self._phase is not Phase.CLOSED:
+            self._enter(FIRST_PHASES[status])
+
+    def _enter(self, phase: Phase) -> None:
+        """The one place where the phase changes."""
+        before = self.status
+        self._phase = phase
+        if self.status is before:
             return
-        self._status = status
-        if status is ConnectorStatus.RUNNING:
-            self.first_step = True
-        else:
-            self._can_step = False
         callbacks = {
             ConnectorStatus.RUNNING: self.on_started,
             ConnectorStatus.CLOSED: self.on_closed,
             ConnectorStatus.ERROR: self.on_error,
         }
-        for callback in list(callbacks.get(status, ())):
+        for callback in list(callbacks.get(self.status, ())):
             callback(self)
 
     def update_status(self, update: StateUpdate) -> None:
@@ -186,9 +218,10 @@ class Connector(abc.ABC):
 
     def completed_environment_ids(self) -> np.ndarray:
         """The envs in which no agent is left running: just completed, or waiting for a reset."""
-        if not self._can_step:
+        if self._phase is not Phase.READY:
             return NO_IDS.copy()
-        return (self._buffers.completed >= self._buffers.playing).nonzero()[0]  # Or not playing.
+        buffers = self.backend.buffers
+        return (buffers.completed | ~buffers.playing).nonzero()[0]
 
     def tick(self) -> tuple[TrainingState, InitialState]:
         """Take one turn: look for a trainer, then apply its update if there is one."""
@@ -207,20 +240,23 @@ class Connector(abc.ABC):
         """Step every env and submit the result."""
         return self._step(step.actions)
 
-    def _step(self, actions: Any) -> TrainingState:
-        """Step every env with a batch of actions, one a row."""
-        if not self._can_step:
-            self._refuse_step()
-        try:
-            self.backend.step(actions)
-        except BaseException:
-            self._note_failure()
-            raise
-        return self._submit_step()
+    def _step(self, actions: Any, into: LiveState | None = None) -> TrainingState:
+        """Step every env with a batch of actions, one a row.
 
-    def _submit_step(self) -> TrainingState:
-        state = self._buffers.frame.state or self.training_state
-        self.initial_state._named = None
+        `into` is for a rollout: a view of the frame that the observations are to go to.
+        """
+        if self._phase is not _READY:
+            raise refusal(self._phase)
+        if into is None:
+            into = self._second if self.training_state is self._first else self._first
+        try:
+            self.backend.step(actions, into.frame)
+        except FailedPartWay as failure:
+            self._fail(failure)
+        return self._submit_step(into)
+
+    def _submit_step(self, state: TrainingState) -> TrainingState:
+        self.training_state, self.initial_state.named = state, None
         if self._same_step:
             self.submit_state_with_initial_state(state, self.initial_state)
         else:
@@ -229,75 +265,79 @@ class Connector(abc.ABC):
 
     def handle_reset(self, reset: TrainingReset) -> TrainingState:
         """Reset the envs named (seed, then options, then reset) and submit their initial state."""
-        return self._reset(reset.seeds, reset.options, reset.env_ids)
+        return self._reset(*self._reset_arguments(reset.seeds, reset.options, reset.env_ids))
 
-    def _reset(self, seed: Any, options: Any, env_ids: Any) -> TrainingState:
-        ids, seeds, by_env = self._reset_arguments(seed, options, env_ids)
-        try:
-            self.backend.reset(ids, seeds, by_env)
-        except BaseException:
-            self._note_failure()
-            raise
-        return self._submit_reset(ids)
-
-    def _reset_arguments(self, seed: Any, options: Any, env_ids: Any) -> tuple[EnvIds, Any, Any]:
-        if self._released:
-            self._check_open()
-        ids = self._everyone if env_ids is None else self._env_ids(env_ids, unique=True)
-        if not self._can_step and len(ids) < self.num_envs:
-            self._refuse_step()
+    def _reset_arguments(
+        self, seed: Any, options: Any, env_ids: Any
+    ) -> tuple[EnvIds, Seeds | None, OptionsByEnv | None]:
+        ids = self._env_ids(env_ids, unique=True)
+        is_partial = len(ids) < len(self._everyone)
+        if self._phase is not _READY and (is_partial or self._phase is Phase.CLOSED):
+            raise refusal(self._phase)
         seeds = None if seed is None else expand_seeds(seed, ids)
         return ids, seeds, None if options is None else options_by_env(options, len(ids))
 
-    def _submit_reset(self, env_ids: EnvIds) -> TrainingState:
-        self.initial_state._named = env_ids
-        self._can_step = True
-        if self._status is not _RUNNING:
-            self.set_status(_RUNNING)
-        self.first_step = False
-        self.submit_initial_state(self.initial_state)
-        return self._buffers.frame.state or self.training_state
+    def _reset(
+        self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None
+    ) -> TrainingState:
+        self._guarded(self.backend.reset, env_ids, seeds, options)
+        return self._submit_reset(env_ids)
 
-    def _guarded(self, method: Callable[..., Any], *arguments: Any) -> Any:
+    def _submit_reset(self, env_ids: EnvIds) -> TrainingState:
+        self.initial_state.named = env_ids
+        if self._phase is not _READY:
+            # A step that failed, or was given up, may have left the back end in another frame.
+            self._view_buffers()
+            self._enter(Phase.READY)
+        self.submit_initial_state(self.initial_state)
+        return self.training_state
+
+    def _guarded(self, method: Callable[..., Result], *arguments: object) -> Result:
+        """Call a method of the back end."""
         try:
             return method(*arguments)
-        except BaseException:
-            self._note_failure()
-            raise
+        except FailedPartWay as failure:
+            self._fail(failure)
 
-    def _note_failure(self) -> None:
-        if not self.backend.intact:
-            self.set_status(ConnectorStatus.ERROR)
+    def _fail(self, failure: FailedPartWay) -> NoReturn:
+        self._enter(Phase.FAILED)
+        failure.raise_error()
 
     def _check_open(self) -> None:
-        if self._released:
-            raise error.ClosedEnvironmentError(
-                "Trying to operate on these envs after a call to `close()`. Make new ones."
-            )
+        if self._phase is Phase.CLOSED:
+            raise refusal(self._phase)
 
-    def _refuse_step(self) -> None:
-        self._check_open()
-        if self._status is ConnectorStatus.ERROR:
-            raise error.ResetNeeded(
-                "An earlier call failed part-way, so the envs are out of step. "
-                "Call `reset()` on all of them first."
-            )
-        raise error.ResetNeeded(
-            "The envs have not been reset. Call `reset()` on all of them first."
-        )
+    def _idle_ids(self, env_ids: Any, unique: bool = False) -> EnvIds:
+        """The ids for a call that moves no env."""
+        if self._phase in _BUSY:
+            raise refusal(self._phase)
+        return self._everyone if env_ids is None else self._env_ids(env_ids, unique)
 
     def _env_ids(self, env_ids: Any, unique: bool = False) -> EnvIds:
         return self._everyone if env_ids is None else check_env_ids(env_ids, self.num_envs, unique)
 
+    def look_up(self, name: str, indices: Any, arguments: Arguments) -> tuple[Any, ...]:
+        """An attribute of each env. If `arguments` are given, a method is called with them."""
+        ids, attributes = self._idle_ids(indices), offered(self.backend, Attributes)
+        return tuple(self._guarded(attributes.get_attr, ids, name, arguments))
+
+    def _assign(self, name: str, indices: Any, values: Sequence[object]) -> None:
+        ids, attributes = self._idle_ids(indices), offered(self.backend, Attributes)
+        if len(values) != len(ids):
+            raise ValueError(
+                "Values must be a list or tuple with length equal to the number of environments. "
+                f"Got `{len(values)}` values for {len(ids)} environments."
+            )
+        self._guarded(attributes.set_attr, ids, name, values)
+
     def close(self) -> None:
         """Release the envs. Views of the buffers stay readable. A second call does nothing."""
-        if not self._released:
-            self._released = True
+        if self._phase is not Phase.CLOSED:
             try:
                 self.backend.close()
             finally:
-                self._can_step = False
-                self.set_status(ConnectorStatus.CLOSED)
+                self._view_buffers()  # They may have left shared memory.
+                self._enter(Phase.CLOSED)
 
     def __enter__(self) -> Self:
         return self
@@ -308,5 +348,5 @@ class Connector(abc.ABC):
     def __repr__(self) -> str:
         return (
             f"{type(self).__name__}(num_envs={self.num_envs}, backend={self.backend.name!r}, "
-            f"autoreset_mode={self.autoreset_mode.value!r}, status={self._status.name})"
+            f"autoreset_mode={self.autoreset_mode.value!r}, status={self.status.name})"
         )

@@ -3,15 +3,19 @@
 import abc
 import threading
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, TypeVar
 
-from vecconn.backends.base import Backend
+from vecconn.backends.base import Backend, FailedPartWay
+from vecconn.backends.protocols import Scheduling, offered
 from vecconn.connector.base import Connector
+from vecconn.connector.phase import Phase
 from vecconn.connector.state import InitialState, TrainingState
 from vecconn.connector.updates import ConnectorStatus, StateUpdate, TrainingReset, TrainingStep
 from vecconn.core.definition import TrainingDefinition
+from vecconn.core.schedule import OptionsByEnv
 
+Request = TypeVar("Request", TrainingStep, TrainingReset)
 # How long one `tick` waits, so that its caller can stop or do other work.
 _TICK_SECONDS = 0.1
 
@@ -76,10 +80,9 @@ class ExternalConnector(Connector):
         self.transport, self.timeout = transport, timeout
         self.last_error: Exception | None = None
         self._heard = 0.0
-        self._replaced: dict[str, list[Any]] | None = None
-        super().__init__(
-            environments, getattr(environments, "own_mode", None) or "SameStep", max_episode_steps
-        )
+        self._replaced: dict[str, tuple[object, ...]] | None = None
+        fixed = environments.traits.fixed_mode if isinstance(environments, Backend) else None
+        super().__init__(environments, fixed or "SameStep", max_episode_steps)
 
     def initialize(self, definition: TrainingDefinition) -> None:
         if not self.timeout > 0:
@@ -113,7 +116,10 @@ class ExternalConnector(Connector):
         self._answer(state, initial_state)
 
     def _answer(self, state: TrainingState | None, initial_state: InitialState | None) -> None:
-        self.transport.answer(state, initial_state)
+        try:
+            self.transport.answer(state, initial_state)
+        except Exception as error:  # The trainer will never see that the envs have moved.
+            self._fail(FailedPartWay(error))
         self._heard = time.monotonic()
 
     def handle_step(self, step: TrainingStep) -> TrainingState:
@@ -121,44 +127,46 @@ class ExternalConnector(Connector):
 
     def handle_reset(self, reset: TrainingReset) -> TrainingState:
         """A trainer's options last until it changes them, but not into the next trainer's turn."""
+        return self._handle(self._apply_reset, reset)
 
-        def apply(reset: TrainingReset) -> TrainingState:
-            env_ids, _, options = self._reset_arguments(reset.seeds, reset.options, reset.env_ids)
-            if self.first_step and self._replaced is not None:
-                self._forget_options(self._replaced)
-            if options and any(options):
-                self._note_options(options)
-                self.backend.set_options(env_ids, [each or {} for each in options])
-            return self._reset(reset.seeds, None, reset.env_ids)
+    def _apply_reset(self, reset: TrainingReset) -> TrainingState:
+        env_ids, seeds, options = self._reset_arguments(reset.seeds, reset.options, reset.env_ids)
+        if self.first_step and self._replaced is not None:
+            self._forget_options(self._replaced)
+        if options and any(options):
+            set_options = offered(self.backend, Scheduling).set_options
+            self._note_options(options)
+            self._guarded(set_options, env_ids, [each or {} for each in options])
+        return self._reset(env_ids, seeds, None)
 
-        return self._handle(apply, reset)
-
-    def _note_options(self, options: list[Any]) -> None:
+    def _note_options(self, options: OptionsByEnv) -> None:
         """A vecconn env keeps its options in fields, so only their old values can undo them."""
         self._replaced = replaced = self._replaced or {}
-        for name in {name for each in options for name in each or ()} - replaced.keys():
-            if self.backend.has_option([0], name)[0]:
-                replaced[name] = self.backend.get_attr(self._everyone, name)
+        names = {name for each in options for name in each or ()}
+        for name in (names & self.backend.traits.option_fields) - replaced.keys():
+            replaced[name] = self.look_up(name, None, None)
 
-    def _forget_options(self, replaced: dict[str, list[Any]]) -> None:
-        self.backend.clear_options(self._everyone)
+    def _forget_options(self, replaced: dict[str, tuple[object, ...]]) -> None:
+        self._guarded(offered(self.backend, Scheduling).clear_options, self._everyone)
         for name, values in replaced.items():
-            self.backend.set_attr(self._everyone, name, values)
+            self._assign(name, None, values)
         self._replaced = None
 
-    def _handle(self, handler: Any, request: Any) -> TrainingState:
+    def _handle(
+        self, handler: Callable[[Request], TrainingState], request: Request
+    ) -> TrainingState:
         """A failure goes to the trainer. The server lives on."""
         try:
             return handler(request)
         except Exception as error:
             self.last_error = error
-            if not self.backend.intact:
-                self.set_status(ConnectorStatus.ERROR)
             self.transport.refuse(error, not self.is_running)
             return self.training_state
 
-    def _note_failure(self) -> None:
-        """Left to `_handle`, so that callbacks see `last_error`."""
+    def _fail(self, failure: FailedPartWay) -> NoReturn:
+        if isinstance(failure.error, Exception):
+            self.last_error = failure.error  # Before the callbacks run.
+        super()._fail(failure)
 
     def tick(self) -> tuple[TrainingState, InitialState]:
         if self.status is ConnectorStatus.ERROR:
@@ -176,6 +184,6 @@ class ExternalConnector(Connector):
             self.tick()
 
     def close(self) -> None:
-        if not self._released:
+        if self._phase is not Phase.CLOSED:
             self.transport.close()
         super().close()

@@ -1,5 +1,6 @@
 """The connector that the caller drives."""
 
+import numbers
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,26 +10,32 @@ from typing import Any
 import numpy as np
 from gymnasium import error
 
+from vecconn.backends.protocols import (
+    Attributes,
+    FirstReady,
+    NonBlocking,
+    Remote,
+    Result,
+    Scheduling,
+    Share,
+    Snapshots,
+    offered,
+)
 from vecconn.backends.snapshot import Snapshot
 from vecconn.connector.base import Connector
+from vecconn.connector.phase import Pending, Phase, refusal
 from vecconn.connector.state import TrainingState, gather
 from vecconn.core.arguments import options_by_env, positive_integer
 from vecconn.core.html import connector_html
 from vecconn.core.seeding import expand_seeds
-from vecconn.environment.adapters.team import Arguments, EnvIds
 
 
 class ManualConnector(Connector):
     """A batch of envs that you reset and step yourself, on the engine's own buffers."""
 
-    _paused = False
-    _resetting: EnvIds | None = None
-
-    def __init__(self, *args: Any, **keywords: Any) -> None:
-        # First-ready stepping: envs sent and not yet received, and those of them that are ready.
-        self._in_flight: set[int] = set()
-        self._ready: deque[int] = deque()
-        super().__init__(*args, **keywords)
+    # While `IN_FLIGHT`: the envs sent and not yet received, and those of them that are ready.
+    _in_flight: set[int]
+    _ready: deque[int]
 
     def check_for_start(self) -> bool:
         return False
@@ -44,40 +51,87 @@ class ManualConnector(Connector):
             options: One dict, or one per env named. They hold for this episode only.
             env_ids: The envs to reset. The others are not touched.
         """
-        return self._reset(seed, options, env_ids)
+        return self._reset(*self._reset_arguments(seed, options, env_ids))
 
     step = Connector._step
     """`step(actions)` steps every env, with one action a row, and returns the `TrainingState`."""
 
+    def resume(self) -> TrainingState:
+        """Go on from where the back end stands, after another connector has reset or stepped it."""
+        self._check_open()
+        self._view_buffers()
+        return self._submit_reset(())
+
+    # Requests that `wait` completes. A back end that has no workers does the work at once.
+
+    @property
+    def pending(self) -> str | None:
+        """What has been started and not completed: "step", "reset", "call" or None."""
+        return self._pending.kind if self._phase is Phase.WAITING else None
+
     def step_async(self, actions: Any) -> None:
         """Start a step. `wait` completes it."""
-        if not self._can_step:
-            self._refuse_step()
-        self._guarded(self.backend.start_step, actions)
-        self._pause()
+        self._check_ready()
+        backend = self.backend
+        start = backend.start_step if isinstance(backend, NonBlocking) else backend.step
+        self._guarded(start, actions, backend.buffers.spare_frame())
+        self._wait_for(Pending("step", self._phase))
 
     def reset_async(self, seed: Any = None, options: Any = None, env_ids: Any = None) -> None:
         """Start a reset. `wait` completes it."""
-        arguments = self._reset_arguments(seed, options, env_ids)
-        self._guarded(self.backend.start_reset, *arguments)
-        self._pause()
-        self._resetting = arguments[0]
+        ids, seeds, by_env = self._reset_arguments(seed, options, env_ids)
+        backend = self.backend
+        start = backend.start_reset if isinstance(backend, NonBlocking) else backend.reset
+        self._guarded(start, ids, seeds, by_env)
+        before = self._pending.before if self._phase is Phase.WAITING else self._phase
+        self._wait_for(Pending("reset", before, ids))
+
+    def call_async(self, name: str, /, *args: Any, indices: Any = None, **kwargs: Any) -> None:
+        """Start a `call` on workers. `call_wait` completes it."""
+        ids, workers = self._idle_ids(indices), offered(self.backend, NonBlocking)
+        self._guarded(workers.start_call, ids, name, (args, kwargs))
+        self._wait_for(Pending("call", self._phase))
+
+    def _wait_for(self, pending: Pending) -> None:
+        self._pending = pending
+        self._enter(Phase.WAITING)
 
     def wait(self, timeout: float | None = None) -> TrainingState:
         """Complete the step or reset that was started. A time-out is a failure."""
         self._check_open()
-        if not self._paused or self._in_flight:
+        if self.pending not in ("step", "reset"):
             raise error.NoAsyncCallError("Call `step_async` or `reset_async` first.", "step")
-        env_ids, self._resetting, self._paused = self._resetting, None, False
-        self._can_step = self.is_running
-        self._guarded(self.backend.wait, timeout)
-        return self._submit_step() if env_ids is None else self._submit_reset(env_ids)
+        self._complete(timeout)
+        if self._pending.kind == "reset":
+            return self._submit_reset(self._pending.env_ids)
+        is_first = self.backend.buffers.frame is self._first.frame
+        return self._submit_step(self._first if is_first else self._second)
+
+    def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
+        """Complete the call that was started."""
+        self._check_open()
+        if self.pending != "call":
+            raise error.NoAsyncCallError("Call `call_async` first.", "call")
+        return tuple(self._complete(timeout))
+
+    def _complete(self, timeout: float | None) -> list[object]:
+        self._enter(self._pending.before)
+        if isinstance(self.backend, NonBlocking):
+            return self._guarded(self.backend.wait, timeout)
+        return []
+
+    def _check_ready(self) -> None:
+        if self._phase is not Phase.READY:
+            raise refusal(self._phase)
+
+    # First-ready stepping.
 
     def send(self, actions: Any, env_ids: Any = None) -> None:
         """Start a step of some envs, with their actions in that order. See `recv`."""
-        if not (self._can_step or (self._in_flight and self.is_running)):
-            self._refuse_step()
-        ids = self._env_ids(env_ids, unique=True)
+        if self._phase is not Phase.IN_FLIGHT:
+            self._check_ready()
+            self._in_flight, self._ready = set(), deque()
+        ids, backend = self._env_ids(env_ids, unique=True), offered(self.backend, FirstReady)
         if not self._in_flight.isdisjoint(ids):
             busy = sorted(self._in_flight.intersection(ids))
             raise error.AlreadyPendingCallError(
@@ -85,9 +139,11 @@ class ManualConnector(Connector):
                 "send",
             )
         if len(ids):
-            self._guarded(self.backend.send, actions, self.backend.as_array(ids))
+            named = self.training_definition.id_array(ids)
+            self._ready.extend(self._guarded(backend.send, actions, named))
             self._in_flight.update(ids)
-            self._pause()
+            if self._phase is not Phase.IN_FLIGHT:
+                self._enter(Phase.IN_FLIGHT)
 
     def recv(self, batch_size: int | None = None, timeout: float | None = None) -> TrainingState:
         """The results of the first `batch_size` envs to finish, or of all that are in flight.
@@ -95,9 +151,11 @@ class ManualConnector(Connector):
         The state is a copy. Its rows follow its `env_ids`, which are in the order of finishing,
         so that no env starves. After a time-out the envs are still in flight.
         """
-        if not self.is_running:
-            self._refuse_step()
-        flying = len(self._in_flight)
+        if self._phase is Phase.IN_FLIGHT:
+            flying = len(self._in_flight)
+        else:
+            self._check_ready()
+            flying = 0
         count = flying if batch_size is None else positive_integer("batch_size", batch_size)
         if not 0 < count <= flying:
             raise ValueError(
@@ -106,98 +164,64 @@ class ManualConnector(Connector):
         deadline = None if timeout is None else time.monotonic() + timeout
         while len(self._ready) < count:
             left = None if deadline is None else max(0.0, deadline - time.monotonic())
-            finished = self._guarded(self.backend.collect, left)
+            finished = self._guarded(offered(self.backend, FirstReady).collect, left)
             if not finished and left == 0.0:
                 raise TimeoutError(f"The call to `recv` has timed out after {timeout} second(s).")
             self._ready.extend(finished)
         env_ids = [self._ready.popleft() for _ in range(count)]
         self._in_flight.difference_update(env_ids)
         if not self._in_flight:
-            self._paused, self._can_step = False, True
-        return gather(self.backend, self._buffers.frame, np.array(env_ids))
+            self._enter(Phase.READY)
+        buffers = self.backend.buffers
+        return gather(buffers, self.backend.infos, buffers.frame, np.array(env_ids))
 
-    def _pause(self) -> None:
-        self._paused, self._can_step = True, False
+    def run_on_shares(self, function: Callable[[Share], Result]) -> list[Result | None]:
+        """Call a function on each remote share of the envs, which it may step."""
+        self._check_ready()
+        return self._guarded(offered(self.backend, Remote).run_on_shares, function)
 
-    def _refuse_step(self) -> None:
-        self._check_idle()
-        super()._refuse_step()
-
-    def _check_idle(self) -> None:
-        self._check_open()
-        if self._paused and self.is_running:
-            finish = "recv" if self._in_flight else "wait"
-            raise error.AlreadyPendingCallError(
-                f"Envs are in flight. Call `{finish}` first.", "step"
-            )
-
-    def _submit_reset(self, env_ids: EnvIds) -> TrainingState:
-        if self._paused:
-            self._paused, self._resetting = False, None
-            self._in_flight.clear()
-            self._ready.clear()
-            self.backend.forget_sent()
-        return Connector._submit_reset(self, env_ids)
-
-    def _ask(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        """A method of the back end that moves no env."""
-        self._check_idle()
-        return self._guarded(method, *arguments)
-
-    def _look_up(self, name: str, indices: Any, arguments: Arguments) -> tuple[Any, ...]:
-        # `_ask`, spelt out: its calls would cost more than the look-up in a small batch.
-        if self._paused or self._released:
-            self._check_idle()
-        ids = self._everyone if indices is None else self._env_ids(indices)
-        try:
-            return tuple(self.backend.get_attr(ids, name, arguments))
-        except BaseException:
-            self._note_failure()
-            raise
+    # Attributes.
 
     def call(self, name: str, /, *args: Any, indices: Any = None, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each env, or of those in `indices`. Anything else is just read."""
-        return self._look_up(name, indices, (args, kwargs))
+        return self.look_up(name, indices, (args, kwargs))
 
     def get_attr(self, name: str, indices: Any = None) -> tuple[Any, ...]:
         """An attribute of each env, looked up through wrappers. Methods are not called."""
-        return self._look_up(name, indices, None)
+        return self.look_up(name, indices, None)
 
     def set_attr(self, name: str, values: Any, indices: Any = None) -> None:
-        """Set an attribute at once, for good. A list or tuple gives one value per env."""
-        if self._paused or self._released:
-            self._check_idle()
-        ids = self._everyone if indices is None else self._env_ids(indices)
-        if not isinstance(values, (list, tuple)):
-            values = self.backend.spread_value(name, values, len(ids))
-        if len(values) != len(ids):
-            raise ValueError(
-                "Values must be a list or tuple with length equal to the number of environments. "
-                f"Got `{len(values)}` values for {len(ids)} environments."
-            )
-        try:
-            self.backend.set_attr(ids, name, values)
-        except BaseException:
-            self._note_failure()
-            raise
+        """Set an attribute at once, for good.
 
-    def set_options(self, options: Any, env_ids: Any = None) -> None:
-        """Set options that last, from each env's next reset. One dict, or one per env."""
-        ids = self._env_ids(env_ids, unique=True)
-        by_env = [each or {} for each in options_by_env(options, len(ids))]
-        self._ask(self.backend.set_options, ids, by_env)
-
-    def set_seeds(self, seeds: Sequence[Sequence[int | None]], env_ids: Any = None) -> None:
-        """Give each env a list of episode seeds.
-
-        Each later reset that has no seed of its own, auto-resets included, takes the next one.
-        After the last, the env's stream goes on.
+        A list or a tuple gives one value per env. So does an array that has a row for each env,
+        if the attribute holds a number or an array with one axis fewer. Anything else goes to all.
         """
-        ids = self._env_ids(env_ids, unique=True)
-        if np.isscalar(seeds) or len(seeds) != len(ids) or any(map(np.isscalar, seeds)):
-            raise ValueError(f"Give {len(ids)} lists of seeds, one per env, got {seeds!r}.")
-        checked = [expand_seeds(each, range(len(each))) for each in seeds]
-        self._ask(self.backend.set_seeds, ids, checked)
+        if not isinstance(values, list | tuple):
+            ids = self._idle_ids(indices)
+            if not (isinstance(values, np.ndarray) and self._is_per_env(name, values, ids)):
+                values = [values] * len(ids)
+        self._assign(name, indices, values)
+
+    def _is_per_env(self, name: str, values: np.ndarray, env_ids: Sequence[int]) -> bool:
+        if not (values.ndim and len(env_ids) and self.has_attr(name, env_ids[:1])[0]):
+            return False
+        (held,) = self.get_attr(name, env_ids[:1])
+        is_numeric = isinstance(held, numbers.Number | np.bool_ | np.ndarray)
+        return is_numeric and values.shape[0] == len(env_ids) and values.ndim == np.ndim(held) + 1
+
+    def has_attr(self, name: str, indices: Any = None) -> tuple[bool, ...]:
+        """Whether each env has an attribute. One that is out of reach has none."""
+        ids = self._idle_ids(indices)
+        if not isinstance(self.backend, Attributes):
+            return (False,) * len(ids)
+        return tuple(self._guarded(self.backend.has_attr, ids, name))
+
+    def is_wrapped(self, wrapper: type, indices: Any = None) -> tuple[bool, ...]:
+        """Whether each env has a wrapper of this class."""
+        ids = self._idle_ids(indices)
+        if not isinstance(self.backend, Attributes):
+            return (False,) * len(ids)
+        return tuple(self._guarded(self.backend.is_wrapped, ids, wrapper))
 
     def render(self, indices: Any = None) -> tuple[Any, ...]:
         """One frame per env."""
@@ -207,16 +231,37 @@ class ManualConnector(Connector):
         """The global state of each world, for centralised critics."""
         return np.stack(self.call("state"))
 
+    # The schedule.
+
+    def set_options(self, options: Any, env_ids: Any = None) -> None:
+        """Set options that last, from each env's next reset. One dict, or one per env."""
+        ids = self._idle_ids(env_ids, unique=True)
+        by_env = [each or {} for each in options_by_env(options, len(ids))]
+        self._guarded(offered(self.backend, Scheduling).set_options, ids, by_env)
+
+    def set_seeds(self, seeds: Sequence[Sequence[int | None]], env_ids: Any = None) -> None:
+        """Give each env a list of episode seeds.
+
+        Each later reset that has no seed of its own, auto-resets included, takes the next one.
+        After the last, the env's stream goes on.
+        """
+        ids = self._idle_ids(env_ids, unique=True)
+        if np.isscalar(seeds) or len(seeds) != len(ids) or any(map(np.isscalar, seeds)):
+            raise ValueError(f"Give {len(ids)} lists of seeds, one per env, got {seeds!r}.")
+        checked = [expand_seeds(each, range(len(each))) for each in seeds]
+        self._guarded(offered(self.backend, Scheduling).set_seeds, ids, checked)
+
+    # Snapshots.
+
     def snapshot(self) -> Snapshot:
         """Everything needed to go on from here exactly. For compiled envs."""
-        if not self._can_step:
-            self._refuse_step()
-        return self.backend.snapshot()
+        self._check_ready()
+        return offered(self.backend, Snapshots).snapshot()
 
     def restore(self, snapshot: Snapshot) -> TrainingState:
         """Go back to a snapshot of a batch like this one."""
         self._check_open()
-        self.backend.restore(snapshot)
+        offered(self.backend, Snapshots).restore(snapshot)
         return self._submit_reset(())
 
     def _repr_html_(self) -> str:

@@ -1,14 +1,14 @@
 """What a connector hands to a trainer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from vecconn.backends.base import Backend
 from vecconn.core import episodes
-from vecconn.core.buffers import RESULTS, Frame, by_env
-from vecconn.core.definition import AgentGroup, spread
+from vecconn.core.buffers import RESULTS, Buffers, Frame, by_env
+from vecconn.core.definition import AgentGroup, EnvIds, TrainingDefinition, spread
+from vecconn.core.info_readers import InfoReader
 from vecconn.core.infos import Info, batch_infos, batch_sparse_infos, take_infos
 from vecconn.core.spaces import map_tree
 
@@ -91,102 +91,109 @@ _computed: Any = property
 class LiveState(TrainingState):
     """Views of one frame. What needs computing is computed when it is read."""
 
-    def __init__(self, backend: Backend, frame: Frame) -> None:
-        self._backend, self._frame = backend, frame
-        self.observations = frame.tree
-        self.final_observations = backend.buffers.final.tree
+    def __init__(self, buffers: Buffers, infos: InfoReader, frame: Frame) -> None:
+        self._buffers, self._infos, self.frame = buffers, infos, frame
+        self.observations, self.final_observations = frame.tree, buffers.final.tree
         for name in RESULTS:
-            setattr(self, name, backend.buffers.columns[name])
+            setattr(self, name, buffers.columns[name])
 
-    done_rows = _computed(lambda self: self._backend.buffers.done.nonzero()[0])
-    completed_ids = _computed(lambda self: self._backend.buffers.completed.nonzero()[0])
-    infos = _computed(lambda self: self._backend.infos())
-    final_infos = _computed(lambda self: self._backend.final_infos())
-    env_ids = _computed(lambda self: np.arange(self._backend.definition.num_envs))
-    restarted_ids = _computed(lambda self: self._backend.restarted_ids)
+    done_rows = _computed(lambda self: self._buffers.done.nonzero()[0])
+    completed_ids = _computed(lambda self: self._buffers.completed.nonzero()[0])
+    infos = _computed(lambda self: self._infos.batched())
+    final_infos = _computed(lambda self: self._infos.final_batched())
+    env_ids = _computed(lambda self: np.arange(self._buffers.definition.num_envs))
+    restarted_ids = _computed(lambda self: self._buffers.restarted_ids)
 
     @_computed
     def groups(self) -> Mapping[str, TrainingState]:
-        groups = self._backend.definition.groups
+        groups = self._buffers.definition.groups
         if len(groups) == 1:
             return dict.fromkeys(groups, self)
         return {
-            name: gather(self._backend, self._frame, self.env_ids, group)
+            name: gather(self._buffers, self._infos, self.frame, self.env_ids, group)
             for name, group in groups.items()
         }
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return TrainingState, (), vars(self.copy())
 
 
-def _observations(backend: Backend, frame: Frame, env_ids: Any, group: AgentGroup | None) -> Any:
-    groups = backend.definition.groups
+def _observations(
+    definition: TrainingDefinition, frame: Frame, env_ids: np.ndarray, group: AgentGroup | None
+) -> Any:
+    groups = definition.groups
     if group is None and len(groups) > 1:
-        return {name: _observations(backend, frame, env_ids, each) for name, each in groups.items()}
-    group = group or backend.definition.group
+        return {name: _observations(definition, frame, env_ids, g) for name, g in groups.items()}
+    group = group or definition.group
     rows = spread(env_ids, len(group.agents))
     return map_tree(lambda column: column[rows], frame.groups[group.name])
 
 
 def gather(
-    backend: Backend, frame: Frame, env_ids: np.ndarray, group: AgentGroup | None = None
+    buffers: Buffers,
+    infos: InfoReader,
+    frame: Frame,
+    env_ids: np.ndarray,
+    group: AgentGroup | None = None,
 ) -> TrainingState:
     """A detached state with the rows of some envs, and of one group if it is given."""
-    buffers, groups = backend.buffers, backend.definition.groups
-    rows = backend.definition.rows_of(env_ids, group)
+    definition, groups = buffers.definition, buffers.definition.groups
+    rows = definition.rows_of(env_ids, group)
     state = TrainingState()
     for name in RESULTS:
         setattr(state, name, buffers.columns[name][rows])
-    state.observations = _observations(backend, frame, env_ids, group)
-    state.final_observations = _observations(backend, buffers.final, env_ids, group)
+    state.observations = _observations(definition, frame, env_ids, group)
+    state.final_observations = _observations(definition, buffers.final, env_ids, group)
     state.done_rows = buffers.done[rows].nonzero()[0]
     state.completed_ids = np.sort(env_ids[buffers.completed[env_ids]])
     state.env_ids = env_ids
-    restarted = backend.restarted_ids
+    restarted = buffers.restarted_ids
     state.restarted_ids = np.intersect1d(restarted, env_ids) if len(restarted) else restarted
     if group is not None:
-        state.infos = take_infos(backend.infos(), rows)
+        state.infos = take_infos(infos.batched(), rows)
     else:
-        state.infos = batch_infos(backend.row_infos(rows.tolist()))
-    final = backend.row_final_infos() if len(state.done_rows) else {}
+        state.infos = batch_infos(infos.by_row(rows.tolist()))
+    final = infos.final_by_row() if len(state.done_rows) else {}
     found = {index: final[rows[index]] for index in state.done_rows if rows[index] in final}
     state.final_infos = batch_sparse_infos(found, len(rows))
     if group is None and len(groups) > 1:
-        state.groups = {name: gather(backend, frame, env_ids, g) for name, g in groups.items()}
+        state.groups = {
+            name: gather(buffers, infos, frame, env_ids, each) for name, each in groups.items()
+        }
     else:
-        state.groups = {(group or backend.definition.group).name: state}
+        state.groups = {(group or definition.group).name: state}
     return state
 
 
 class InitialState:
     """The envs that the last call reset. Valid until the next call."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        # None after a step, whose resets can be read off the buffers.
-        self._named: Sequence[int] | None = ()
+    def __init__(self, buffers: Buffers, infos: InfoReader) -> None:
+        self._buffers, self._infos = buffers, infos
+        # The connector sets this: None after a step, whose resets can be read off the buffers.
+        self.named: EnvIds | None = ()
 
     @property
     def env_ids(self) -> np.ndarray:
         """Their ids."""
-        if self._named is not None:
-            return self._backend.as_array(self._named).copy()
-        buffers = self._backend.buffers
-        if self._backend.mode == episodes.SAME_STEP and not len(self._backend.restarted_ids):
+        buffers = self._buffers
+        if self.named is not None:
+            return buffers.definition.id_array(self.named).copy()
+        is_same_step = buffers.mode == episodes.SAME_STEP
+        if is_same_step and not len(buffers.restarted_ids):
             return buffers.completed.nonzero()[0]
         stepped = by_env(buffers.active, len(buffers.playing)).any(axis=1)
-        at_once = buffers.completed & (self._backend.mode == episodes.SAME_STEP)
-        return np.flatnonzero(at_once | (buffers.playing & ~stepped))
+        return np.flatnonzero((buffers.completed & is_same_step) | (buffers.playing & ~stepped))
 
     @property
     def observations(self) -> Any:
         """Their first observations, in the order of `env_ids`."""
-        return _observations(self._backend, self._backend.buffers.frame, self.env_ids, None)
+        return _observations(self._buffers.definition, self._buffers.frame, self.env_ids, None)
 
     @property
     def infos(self) -> Info:
         """Their batched infos, in the order of `env_ids`."""
-        return take_infos(self._backend.infos(), self._backend.definition.rows_of(self.env_ids))
+        return take_infos(self._infos.batched(), self._buffers.definition.rows_of(self.env_ids))
 
     def __repr__(self) -> str:
         return f"InitialState(env_ids={self.env_ids})"

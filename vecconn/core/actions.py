@@ -5,11 +5,25 @@ from typing import Any
 
 import numpy as np
 
+from vecconn.core.buffers import Buffers
 from vecconn.core.definition import TrainingDefinition
 from vecconn.core.spaces import OBJECT, Leaf, pick
 
+# A batch of actions, as one sequence of the user's own values for each leaf.
+Columns = list[Any]
 
-def action_columns(definition: TrainingDefinition, actions: Any, num_envs: int) -> list[Any]:
+
+def checked_columns(
+    buffers: Buffers, actions: object, env_ids: np.ndarray, strict: bool
+) -> Columns:
+    """The actions for these envs. If `strict`, they are valid, and in their spaces' dtypes."""
+    columns = action_columns(buffers.definition, actions, len(env_ids))
+    if strict:
+        return strict_columns(buffers.definition, columns, env_ids, buffers.running)
+    return columns
+
+
+def action_columns(definition: TrainingDefinition, actions: Any, num_envs: int) -> Columns:
     """One sequence per leaf, group after group, each with an entry per row, values untouched."""
     usual = type(actions) is np.ndarray and definition.flat_actions and actions.ndim
     if usual and len(actions) == num_envs * definition.num_agents:
@@ -54,7 +68,7 @@ def _sequence(column: Any) -> Any:
 
 
 def strict_columns(
-    definition: TrainingDefinition, columns: list[Any], env_ids: np.ndarray, running: np.ndarray
+    definition: TrainingDefinition, columns: Columns, env_ids: np.ndarray, running: np.ndarray
 ) -> list[np.ndarray]:
     """The columns in their spaces' shapes and dtypes. Actions that will be used must be valid."""
     strict = []

@@ -1,12 +1,27 @@
-"""The struct-of-arrays buffers of a batch: one array per field, one row per agent slot."""
+"""The struct-of-arrays buffers of a batch: one array per field, one row per agent slot.
+
+The masks, each true where:
+
+| Mask | One per | True where |
+|---|---|---|
+| `active` | row | The last step was a real transition |
+| `alive` | row | The next action will be used |
+| `running` | row | The same. It is the engine's own copy, since users may write to `alive` |
+| `done` | row | The last step ended the episode: `terminated` or `truncated` |
+| `present` | row | A multi-agent env says that the agent takes part. `running` then follows it |
+| `playing` | env | Some row is `running` |
+| `completed` | env | The last step ended its last running row |
+"""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from vecconn.core import memory
+from vecconn.core import episodes, memory
 from vecconn.core.definition import TrainingDefinition
+from vecconn.core.infos import Info
 from vecconn.core.spaces import assemble
 
 # What users see. The engine never reads these back, so writing to them changes no env.
@@ -21,20 +36,20 @@ RESULTS = {
 }
 _PRIVATE = {
     "done": np.bool_,
-    "running": np.bool_,  # The engine's own copy of `alive`.
-    "present": np.bool_,  # A multi-agent env's word on who takes part.
+    "running": np.bool_,
+    "present": np.bool_,
     "steps": np.int32,
     "totals": np.float64,
 }
 PER_ENV = {"playing": np.bool_, "completed": np.bool_, "elapsed": np.int32, "seeds_used": np.int64}
 COLUMNS = RESULTS | _PRIVATE | PER_ENV
-NO_INFO: dict[str, Any] = {}
+NO_INFO: Info = {}
+NO_IDS = np.zeros(0, np.int64)
+_FRAMES = ("observations0", "observations1", "final")
 
 
 class Frame:
     """One batch of observations: `leaves[group][leaf]` is a column."""
-
-    next: "Frame"
 
     def __init__(self, definition: TrainingDefinition, leaves: list[list[np.ndarray]]) -> None:
         self.leaves = leaves
@@ -43,20 +58,33 @@ class Frame:
             for (name, group), columns in zip(definition.groups.items(), leaves, strict=True)
         }
         self.tree = self.groups if len(leaves) > 1 else next(iter(self.groups.values()))
-        # What the layers above derive from a frame, so that a step builds nothing.
-        self.state: Any = None
-        self.addresses = 0
-        self.table: Any = None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"state": None}
+    def numeric_leaves(self) -> list[np.ndarray]:
+        return [leaf for group in self.leaves for leaf in group if not leaf.dtype.hasobject]
+
+    @cached_property
+    def address(self) -> int:
+        """For a kernel: where the addresses of the numeric leaves are listed."""
+        self._addresses = np.array([leaf.ctypes.data for leaf in self.numeric_leaves()], np.int64)
+        return self._addresses.ctypes.data
+
+    def copy_from(self, source: "Frame") -> None:
+        for targets, sources in zip(self.leaves, source.leaves, strict=True):
+            for target, column in zip(targets, sources, strict=True):
+                target[...] = column
 
 
 class Buffers(memory.HoldsMemoryviews):
     """The columns of a batch, or of one worker's share of it.
 
+    Nothing here refers to a back end or to itself, so a batch is freed as soon as it is dropped.
+
     Attributes:
-        frame: The current observations. A step moves on to `frame.next` and writes there.
+        mode: The auto-reset mode, as one of the codes in `episodes`. It holds from a full reset.
+        frame: The current observations.
+        frames: The two frames that steps write in turn.
+        is_shared: Whether other processes write these columns. They can reach no other frame.
+        restarted_ids: The envs that were rebuilt in the last step.
         infos: The latest info of each row, for Python envs.
         final_infos: By row, the infos that a same-step reset has just replaced.
         final_objects: By row, the observations that it replaced, where they were not arrays of
@@ -75,36 +103,44 @@ class Buffers(memory.HoldsMemoryviews):
     present: np.ndarray
     playing: np.ndarray
     completed: np.ndarray
+    steps: np.ndarray
     seeds_used: np.ndarray
 
     def __init__(
-        self, definition: TrainingDefinition, columns: dict[str, np.ndarray] | None = None
+        self,
+        definition: TrainingDefinition,
+        columns: dict[str, np.ndarray] | None = None,
+        is_shared: bool = False,
     ) -> None:
-        self.definition = definition
-        self.columns = columns or memory.allocate(layout_of(definition))
-        for name in COLUMNS:
-            setattr(self, name, self.columns[name])
-        # For writes of one row, which these take in a third of the time.
-        self.reward_view: Any = self.rewards.data
-        self.terminated_view: Any = self.terminated.data
-        self.truncated_view: Any = self.truncated.data
-        if not definition.multi_agent:
-            self.completed = self.done
-        self._transition = [self.rewards, self.terminated, self.truncated, self.done, self.active]
-        self._transition += [self.completed] * definition.multi_agent
-        first, second, self.final = (self._frame(name) for name in _FRAMES)
-        first.next, second.next = second, first
-        self.frames = first, second
-        self.frame = first
-        self.infos: list[dict[str, Any]] = []
-        self.final_infos: dict[int, dict[str, Any]] = {}
-        self.final_objects: dict[int, Any] = {}
+        self.definition, self.is_shared = definition, is_shared
+        self.mode, self.restarted_ids = episodes.SAME_STEP, NO_IDS
+        self._use(columns or memory.allocate(layout_of(definition)))
+        self.frame = self.frames[0]
+        self.infos: list[Info] = []
+        self.final_infos: dict[int, Info] = {}
+        self.final_objects: dict[int, object] = {}
         # By an agent's position: its group, the group's size and its place in the group.
         self._seats = {
             position: (index, len(group.positions), place)
             for index, group in enumerate(definition.groups.values())
             for place, position in enumerate(group.positions)
         }
+
+    def _use(self, columns: dict[str, np.ndarray]) -> None:
+        self.columns, multi_agent = columns, self.definition.multi_agent
+        for name in COLUMNS:
+            setattr(self, name, columns[name])
+        # For writes of one row, which these take in a third of the time.
+        self.reward_view: Any = self.rewards.data
+        self.terminated_view: Any = self.terminated.data
+        self.truncated_view: Any = self.truncated.data
+        self._transition = [self.rewards, self.terminated, self.truncated, self.done, self.active]
+        if multi_agent:
+            self._transition.append(self.completed)
+        else:
+            self.completed = self.done
+        first, second, self.final = (self._frame(name) for name in _FRAMES)
+        self.frames = first, second
 
     def _frame(self, name: str) -> Frame:
         leaves = [
@@ -116,9 +152,16 @@ class Buffers(memory.HoldsMemoryviews):
         ]
         return Frame(self.definition, leaves)
 
-    def drop_states(self) -> None:
-        for frame in (self.frame, *self.frames):
-            frame.state = None
+    def spare_frame(self) -> Frame:
+        """The one of `frames` that does not hold the current observations."""
+        first, second = self.frames
+        return second if self.frame is first else first
+
+    def stop_sharing(self) -> None:
+        """Move to a private copy. The shared memory goes with the last view that a user has."""
+        current = self.frames.index(self.frame)
+        self._use({name: self.columns[name].copy() for name in layout_of(self.definition)})
+        self.frame, self.is_shared = self.frames[current], False
 
     def locate(self, row: int) -> tuple[int, int]:
         """A row's group, and its row within that group."""
@@ -126,7 +169,7 @@ class Buffers(memory.HoldsMemoryviews):
         group, size, place = self._seats[position]
         return group, env * size + place
 
-    def clear(self, env_ids: Any) -> None:
+    def clear(self, env_ids: Sequence[int] | np.ndarray) -> None:
         """Forget the last step of envs that hold no transition."""
         if len(env_ids) == self.definition.num_envs:
             for column in self._transition:
@@ -135,6 +178,9 @@ class Buffers(memory.HoldsMemoryviews):
         rows = self.definition.rows_of(env_ids)
         for column in self._transition:
             column[rows if len(column) == len(self.done) else env_ids] = 0
+
+    def clear_infos(self) -> None:
+        self.infos = [NO_INFO] * self.definition.num_rows
 
     def replaced_rows(self) -> np.ndarray:
         """A mask of the rows that ended along with their env, which same-step resets at once."""
@@ -150,9 +196,6 @@ class Buffers(memory.HoldsMemoryviews):
         for row in self.definition.rows_of(env_ids).tolist():
             self.final_infos.pop(row, None)
             self.final_objects.pop(row, None)
-
-
-_FRAMES = ("observations0", "observations1", "final")
 
 
 def layout_of(definition: TrainingDefinition) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:

@@ -13,6 +13,8 @@ from gymnasium.vector.utils import batch_space
 from vecconn.core.spaces import Leaf, leaves_of
 
 SINGLE_AGENT = "SingleAgent"
+# Python integers. They are a `range` only if they are all the ids of the batch.
+EnvIds = Sequence[int]
 
 
 class UnlikeObservationsError(RuntimeError):
@@ -116,6 +118,14 @@ class TrainingDefinition(Sequence[Agents]):
                 "do not fit one flat batch. Use vecconn.make_connector and its `groups`."
             )
         return next(iter(self.groups.values()))
+
+    @cached_property
+    def all_ids(self) -> np.ndarray:
+        return np.arange(self.num_envs)
+
+    def id_array(self, env_ids: EnvIds) -> np.ndarray:
+        """It must not be written to."""
+        return self.all_ids if type(env_ids) is range else np.asarray(env_ids, np.int64)
 
     @property
     def row_envs(self) -> np.ndarray:

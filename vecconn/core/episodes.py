@@ -4,7 +4,7 @@ Every back end runs these functions. The compiler fuses them into a compiled env
 Python envs they run as they are. With one agent an env, all but `conclude` take an array of rows
 as readily as one row; `conclude_all` is that one's form for many.
 
-`table` has the columns of `buffers.COLUMNS`, the settings `agents`, `multi_agent`, `mode` and
+`columns` has the columns of `buffers.COLUMNS`, the settings `agents`, `multi_agent`, `mode` and
 `time_limit`, and the moves `save_final`, `repeat_final` and `blank` on a row's observation.
 """
 
@@ -22,103 +22,105 @@ MODES = {code: mode for mode, code in MODE_CODES.items()}
 NO_TIME_LIMIT = 2**31 - 1
 
 
-def settle(table: Any, row: Any) -> Any:
+def count_step(columns: Any, row: Any) -> Any:
     """Count the step that a row just took. Returns whether its env needs `conclude`."""
-    active = table.running[row]
-    table.active[row] = active
-    table.alive[row] = active
-    steps = table.steps[row] + active
-    table.steps[row] = steps
-    table.totals[row] += table.rewards[row]
-    truncated = table.truncated[row] | (steps >= table.time_limit)
-    table.truncated[row] = truncated
-    done = table.terminated[row] | truncated
-    table.done[row] = done
+    active = columns.running[row]
+    columns.active[row] = active
+    columns.alive[row] = active
+    steps = columns.steps[row] + active
+    columns.steps[row] = steps
+    columns.totals[row] += columns.rewards[row]
+    truncated = columns.truncated[row] | (steps >= columns.time_limit)
+    columns.truncated[row] = truncated
+    done = columns.terminated[row] | truncated
+    columns.done[row] = done
     return done >= active  # Done, or not active.
 
 
-def settle_world(table: Any, env: int) -> bool:
-    """`settle` for an env whose agents come and go. Such an env always needs `conclude`."""
-    table.elapsed[env] += table.playing[env]
-    expired = table.elapsed[env] >= table.time_limit
-    for agent in range(table.agents):
-        row = env * table.agents + agent
-        if table.running[row]:
+def count_world_step(columns: Any, env: int) -> bool:
+    """`count_step` for an env whose agents come and go. Such an env always needs `conclude`."""
+    columns.elapsed[env] += columns.playing[env]
+    expired = columns.elapsed[env] >= columns.time_limit
+    for agent in range(columns.agents):
+        row = env * columns.agents + agent
+        if columns.running[row]:
             # Leaving without a flag is an ending too.
-            table.terminated[row] |= not (table.present[row] or table.truncated[row])
-            table.truncated[row] |= expired
+            columns.terminated[row] |= not (columns.present[row] or columns.truncated[row])
+            columns.truncated[row] |= expired
         else:
-            table.present[row] &= not (expired or table.terminated[row] or table.truncated[row])
-            table.rewards[row] = 0.0
-            table.terminated[row] = False
-            table.truncated[row] = False
-        settle(table, row)
-        table.running[row] = table.present[row]
+            columns.present[row] &= not (
+                expired or columns.terminated[row] or columns.truncated[row]
+            )
+            columns.rewards[row] = 0.0
+            columns.terminated[row] = False
+            columns.truncated[row] = False
+        count_step(columns, row)
+        columns.running[row] = columns.present[row]
     return True
 
 
-def _end(table: Any, row: Any) -> None:
-    table.episode_returns[row] = table.totals[row]
-    table.episode_lengths[row] = table.steps[row]
-    table.save_final(row)
-    table.totals[row] = 0.0
-    table.steps[row] = 0
-    table.running[row] = False
-    table.alive[row] = False
+def _end(columns: Any, row: Any) -> None:
+    columns.episode_returns[row] = columns.totals[row]
+    columns.episode_lengths[row] = columns.steps[row]
+    columns.save_final(row)
+    columns.totals[row] = 0.0
+    columns.steps[row] = 0
+    columns.running[row] = False
+    columns.alive[row] = False
 
 
-def _is_due(table: Any, was_playing: Any, playing: Any) -> Any:
+def _is_due(columns: Any, was_playing: Any, playing: Any) -> Any:
     # "Not playing", in a form that suits arrays too.
-    return (table.mode != DISABLED) > (playing if table.mode == SAME_STEP else was_playing)
+    return (columns.mode != DISABLED) > (playing if columns.mode == SAME_STEP else was_playing)
 
 
-def conclude(table: Any, env: int) -> bool:
+def conclude(columns: Any, env: int) -> bool:
     """Record the rows of an env that ended. Returns whether the env is to be reset now."""
-    was_playing = table.playing[env]
+    was_playing = columns.playing[env]
     playing = False
-    for agent in range(table.agents):
-        row = env * table.agents + agent
-        if table.done[row]:
-            _end(table, row)
-        elif table.running[row]:
-            table.alive[row] = True
+    for agent in range(columns.agents):
+        row = env * columns.agents + agent
+        if columns.done[row]:
+            _end(columns, row)
+        elif columns.running[row]:
+            columns.alive[row] = True
             playing = True
-        elif table.multi_agent:
-            table.blank(row)
-        elif table.mode == DISABLED:
-            table.repeat_final(row)
-        if table.multi_agent:
-            table.present[row] = table.running[row]
-    table.playing[env] = playing
-    if table.multi_agent:
-        table.completed[env] = was_playing and not playing
-    return _is_due(table, was_playing, playing)
+        elif columns.multi_agent:
+            columns.blank(row)
+        elif columns.mode == DISABLED:
+            columns.repeat_final(row)
+        if columns.multi_agent:
+            columns.present[row] = columns.running[row]
+    columns.playing[env] = playing
+    if columns.multi_agent:
+        columns.completed[env] = was_playing and not playing
+    return _is_due(columns, was_playing, playing)
 
 
-def conclude_all(table: Any) -> Any:
+def conclude_all(columns: Any) -> Any:
     """`conclude` for every env of a single-agent batch. Returns a mask."""
-    _end(table, table.done.nonzero()[0])
-    if table.mode == DISABLED:
-        table.repeat_final((~table.active).nonzero()[0])
-    table.playing[...] = table.running
-    return _is_due(table, table.active, table.running)
+    _end(columns, columns.done.nonzero()[0])
+    if columns.mode == DISABLED:
+        columns.repeat_final((~columns.active).nonzero()[0])
+    columns.playing[...] = columns.running
+    return _is_due(columns, columns.active, columns.running)
 
 
-def begin(table: Any, env: Any) -> None:
+def begin(columns: Any, env: Any) -> None:
     """Start counting the episode of an env that was just reset."""
-    table.playing[env] = True
-    if not table.multi_agent:
-        _start(table, env, True)
+    columns.playing[env] = True
+    if not columns.multi_agent:
+        _start(columns, env, True)
         return
-    table.elapsed[env] = 0
-    for row in range(env * table.agents, (env + 1) * table.agents):
-        _start(table, row, table.present[row])
-        if not table.present[row]:
-            table.blank(row)
+    columns.elapsed[env] = 0
+    for row in range(env * columns.agents, (env + 1) * columns.agents):
+        _start(columns, row, columns.present[row])
+        if not columns.present[row]:
+            columns.blank(row)
 
 
-def _start(table: Any, row: Any, present: bool) -> None:
-    table.running[row] = present
-    table.alive[row] = present
-    table.totals[row] = 0.0
-    table.steps[row] = 0
+def _start(columns: Any, row: Any, present: bool) -> None:
+    columns.running[row] = present
+    columns.alive[row] = present
+    columns.totals[row] = 0.0
+    columns.steps[row] = 0

@@ -45,7 +45,7 @@ def format_size(size: int) -> str:
     return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
 
 
-def require_memory(size: int) -> None:
+def require_memory(size: int, fix: str = "Use fewer envs or smaller observations.") -> None:
     """Refuse now: the system would grant the pages lazily, and kill the process later."""
     if size < _WORTH_CHECKING:
         return
@@ -55,7 +55,7 @@ def require_memory(size: int) -> None:
     if size > available:
         raise MemoryError(
             f"This batch needs {format_size(size)}, but only {format_size(available)} of memory "
-            "is available. Use fewer envs or smaller observations."
+            f"is available. {fix}"
         )
 
 

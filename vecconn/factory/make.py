@@ -98,7 +98,7 @@ def make_backend(
         }
         request = Request(id, num_envs, vectorization_mode, given, wrappers, kwargs, ours)
         backend = request.backend(request.settings.pop("autoreset_mode"))
-    return backend, parse_mode(mode or backend.own_mode or AutoresetMode.SAME_STEP)
+    return backend, parse_mode(mode or backend.traits.fixed_mode or AutoresetMode.SAME_STEP)
 
 
 def make_connector(

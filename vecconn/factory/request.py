@@ -10,11 +10,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from vecconn.backends.base import Backend
 from vecconn.backends.foreign import VectorEnvBackend
 from vecconn.backends.serial import SerialBackend, build_adapters
-from vecconn.backends.workers.recipes import (
-    CompiledRecipe,
-    GymnasiumRecipe,
-    NativeRecipe,
-    PythonRecipe,
+from vecconn.backends.specs import (
+    CompiledSpec,
+    GymnasiumSpec,
+    NativeSpec,
+    PythonSpec,
 )
 from vecconn.core import memory
 from vecconn.core.arguments import check_time_limit, positive_integer, worker_count
@@ -108,9 +108,7 @@ class Request:
         if self.mode == "compiled":
             workers = settings.pop("num_workers", None)
             _refuse_settings(settings, self.mode)
-            return self._compiled_recipe().compile(
-                None if workers is None else worker_count(workers)
-            )
+            return self._compiled_spec().compile(None if workers is None else worker_count(workers))
         if self.mode == "sync":
             _refuse_settings(settings, self.mode)
             factories, limit = self.factories()
@@ -118,22 +116,22 @@ class Request:
         if self.mode == "async":
             from vecconn.backends.workers.processes import ProcessPool
 
-            return ProcessPool(PythonRecipe(*self.factories()), **settings)
+            return ProcessPool(PythonSpec(*self.factories()), **settings)
         from vecconn.backends.workers.actors import ActorPool
 
         if settings.pop("compiled", target.obstacle() is None):
-            return ActorPool(self._compiled_recipe(), **settings)
-        return ActorPool(PythonRecipe(*self.factories()), **settings)
+            return ActorPool(self._compiled_spec(), **settings)
+        return ActorPool(PythonSpec(*self.factories()), **settings)
 
-    def _compiled_recipe(self) -> CompiledRecipe:
+    def _compiled_spec(self) -> CompiledSpec:
         target = self.target
         if (reason := target.obstacle()) is None:
-            return NativeRecipe(*target.prototype(), target.num_envs, target.time_limit)
+            return NativeSpec(*target.prototype(), target.num_envs, target.time_limit)
         if target.native:
             raise ValueError(
                 f"{getattr(target.spec, 'id', target.source)} cannot run compiled: {reason}."
             )
-        return GymnasiumRecipe(*self.factories())
+        return GymnasiumSpec(*self.factories())
 
     def spec(self) -> EnvSpec | None:
         """As Gymnasium records it, so that `make_vec(envs.spec)` makes the same again."""

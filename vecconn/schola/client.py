@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from vecconn.backends.base import Backend, OptionsByEnv
+from vecconn.backends.base import Backend, Traits, moves_envs, unsupported
 from vecconn.core import episodes
+from vecconn.core.actions import checked_columns
 from vecconn.core.archive import FilePath
-from vecconn.core.buffers import NO_INFO, Buffers, by_env
-from vecconn.core.definition import TrainingDefinition
+from vecconn.core.buffers import NO_INFO, Buffers, Frame, by_env
+from vecconn.core.definition import EnvIds, TrainingDefinition
+from vecconn.core.info_readers import RowInfos
+from vecconn.core.schedule import OptionsByEnv
 from vecconn.core.seeding import SeedError, Seeds
-from vecconn.core.table import EpisodeTable
-from vecconn.environment.adapters.team import EnvIds
+from vecconn.core.tracker import EpisodeTracker
 from vecconn.schola import points, schema
 from vecconn.schola.codec import Codec, Records, by_agent, by_group
 from vecconn.schola.schema import DecodeError, grpc, messages
@@ -109,8 +111,6 @@ class ScholaBackend(Backend):
     """
 
     name = "schola"
-    strict = True
-    seed_limit = 2**31
 
     def __init__(
         self,
@@ -127,7 +127,8 @@ class ScholaBackend(Backend):
             raise ValueError("`timeout` and `connect_timeout` must be positive seconds.")
         files = [path and Path(path).read_bytes() for path in (server_ca, key, certificate)]
         credentials = grpc.ssl_channel_credentials(*files) if any(files) else None
-        self.own_mode, self.mode = autoreset_mode, episodes.MODE_CODES[autoreset_mode]
+        self.traits = Traits(checks_actions=True, fixed_mode=autoreset_mode, seed_limit=2**31)
+        self.mode = episodes.MODE_CODES[autoreset_mode]
         self._connect_timeout = connect_timeout
         self._servers = [_Server(address, credentials, timeout) for address in addresses]
         try:
@@ -136,7 +137,8 @@ class ScholaBackend(Backend):
             self.close()
             raise
         self.buffers = Buffers(self.definition)
-        self._table = EpisodeTable(self.buffers)
+        self.infos, self.everyone = RowInfos(self.buffers), self.definition.all_ids
+        self._episodes = EpisodeTracker(self.buffers)
 
     def _connect(self, num_envs: int) -> None:
         for server in self._servers:
@@ -155,7 +157,6 @@ class ScholaBackend(Backend):
 
     def _exchange(self, requests: list[bytes]) -> list[Any]:
         """All servers work at once."""
-        self.intact = False
         *others, last = self._servers
         futures = [
             server.begin_update(data) for server, data in zip(others, requests, strict=False)
@@ -167,10 +168,10 @@ class ScholaBackend(Backend):
                 replies.insert(-1, messages.State.FromString(future.result()))
         return replies
 
-    def step(self, actions: Any) -> None:
+    def step(self, actions: object, frame: Frame) -> None:
         definition, buffers = self.definition, self.buffers
         columns = by_agent(
-            definition, by_group(definition, self.checked_columns(actions, self.everyone))
+            definition, by_group(definition, checked_columns(buffers, actions, self.everyone, True))
         )
         resting = self.mode != episodes.SAME_STEP and not buffers.playing.all()
         # Ignored actions may be invalid, but the message must not be.
@@ -184,9 +185,12 @@ class ScholaBackend(Backend):
             requests.append(
                 messages.StateUpdate(step=server.steps.encode(records)).SerializeToString()
             )
-        replies = self._exchange(requests)
+        self._step(requests, frame, resting)
 
-        buffers.frame = buffers.frame.next
+    @moves_envs
+    def _step(self, requests: list[bytes], frame: Frame, resting: bool) -> None:
+        definition, buffers, replies = self.definition, self.buffers, self._exchange(requests)
+        buffers.frame = frame
         buffers.infos = [NO_INFO] * definition.num_rows
         results = buffers.rewards, buffers.terminated, buffers.truncated
         targets = by_agent(definition, buffers.frame.leaves, results)
@@ -198,7 +202,7 @@ class ScholaBackend(Backend):
         if resting and not definition.multi_agent:
             for column in results:  # Servers repeat the flags of an env that has finished.
                 column[~buffers.running] = 0
-        due = self._table.advance(self.mode)
+        due = self._episodes.advance()
         buffers.final_infos = {}
         if due and self.mode == episodes.SAME_STEP:
             for row in definition.rows_of(due).tolist():
@@ -210,8 +214,7 @@ class ScholaBackend(Backend):
             # These worlds' first observations came as a step's, which the core has blanked.
             for server, records in zip(self._servers, states, strict=True):
                 self._write(server, records, targets, np.isin(server.env_ids, due))
-        self._table.begin(due)
-        self.intact = True
+        self._episodes.begin(due)
 
     def _blank_ignored(self, columns: list[np.ndarray]) -> list[np.ndarray]:
         definition, running = self.definition, self.buffers.running
@@ -261,7 +264,7 @@ class ScholaBackend(Backend):
 
     def reset(self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None) -> None:
         if len(env_ids) < len(self.everyone):
-            raise self._refuse("a reset of some envs: the protocol resets all")
+            raise unsupported(self, "a reset of some envs: the protocol resets all")
         nothing = [None] * len(env_ids)
         settings = zip(seeds or nothing, options or nothing, strict=True)
         by_id = dict(zip(env_ids, settings, strict=True))
@@ -279,6 +282,10 @@ class ScholaBackend(Backend):
             requests.append(
                 messages.StateUpdate(reset=message.SerializeToString()).SerializeToString()
             )
+        self._reset(requests, env_ids)
+
+    @moves_envs
+    def _reset(self, requests: list[bytes], env_ids: EnvIds) -> None:
         try:
             replies = self._exchange(requests)
         except RuntimeError as error:
@@ -292,8 +299,7 @@ class ScholaBackend(Backend):
         self.buffers.clear(env_ids)
         self.buffers.infos, self.buffers.final_infos = [NO_INFO] * self.definition.num_rows, {}
         self._write_initial(replies, self.everyone.tolist())
-        self._table.begin(env_ids)
-        self.intact = True
+        self._episodes.begin(env_ids)
 
     def close(self) -> None:
         for server in self._servers:

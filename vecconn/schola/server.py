@@ -157,7 +157,7 @@ class ScholaServer(Transport):
             code = messages.GymConnectorStartRequest.FromString(call.data).autoreset_type
             if code not in episodes.MODES:
                 raise ValueError(f"{code} is no auto-reset type. Use 0, 1 or 2.")
-            self._connector.backend.check_mode(code)
+            self._connector.check_mode(episodes.MODES[code])
         except (DecodeError, ValueError, NotImplementedError) as error:
             call.fail(_CODES.INVALID_ARGUMENT, error)
             return None
@@ -198,11 +198,7 @@ class ScholaServer(Transport):
         )
 
     def answer(self, state: TrainingState | None, initial_state: InitialState | None) -> None:
-        try:
-            data = self._translator.state(state is not None, initial_state)
-        except Exception:
-            self._connector.backend.intact = False  # The trainer will never see this step.
-            raise
+        data = self._translator.state(state is not None, initial_state)
         if self._call is not None:
             self._call.succeed(data)
         self._call = None

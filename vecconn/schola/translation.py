@@ -73,7 +73,7 @@ class Translator:
             raise ValueError(f"There is no action for {definition.agents[position]} in env {env}.")
         for target, column in zip(self._actions_by_agent, records.columns, strict=True):
             target[...] = column
-        if not self._backend.strict:
+        if not self._backend.traits.checks_actions:
             # A Python env would fail on these only after others had moved.
             strict_columns(definition, self._actions, self._everyone, running)
         if definition.flat_actions:
@@ -95,8 +95,8 @@ class Translator:
         if initial is not None and len(env_ids := initial.env_ids):
             columns = by_agent(self._definition, self._buffers.frame.leaves)
             infos = (
-                backend.row_infos(self._definition.rows_of(env_ids).tolist())
-                if backend.has_infos
+                backend.infos.by_row(self._definition.rows_of(env_ids).tolist())
+                if backend.infos.can_be_any
                 else None
             )
             records = Records(env_ids, [column[env_ids] for column in columns], None, infos)
@@ -107,18 +107,18 @@ class Translator:
         definition, buffers, backend = self._definition, self._buffers, self._backend
         flags: Any = buffers.terminated, buffers.truncated
         infos = None
-        same_step = backend.mode == episodes.SAME_STEP
+        same_step = buffers.mode == episodes.SAME_STEP
         ended: Any = buffers.done
-        if definition.multi_agent or backend.mode == episodes.DISABLED:
+        if definition.multi_agent or buffers.mode == episodes.DISABLED:
             self._flags[:, buffers.alive if not same_step else buffers.active] = False
             self._flags |= flags
             completed = buffers.completed.repeat(definition.num_agents)
             ended = self._flags.any(axis=0)
             self._flags[1] |= completed & ~ended  # Agents that never joined.
             flags = self._flags.copy()
-            if backend.mode != episodes.DISABLED:
+            if buffers.mode != episodes.DISABLED:
                 self._flags[:, completed] = False
-        if len(backend.restarted_ids):
+        if len(buffers.restarted_ids):
             raise RuntimeError(
                 "A worker was restarted, which Schola's protocol cannot express. Reset."
             )
@@ -132,8 +132,8 @@ class Translator:
                 rows = own.nonzero()[0]
                 for column, final in zip(columns, finals, strict=True):
                     column[rows] = final[rows]
-        if backend.has_infos:
-            infos, final_infos = list(backend.row_infos()), backend.row_final_infos()
+        if backend.infos.can_be_any:
+            infos, final_infos = list(backend.infos.by_row()), backend.infos.final_by_row()
             for row in buffers.replaced_rows().nonzero()[0].tolist() if same_step else ():
                 infos[row] = final_infos.get(row, {})
         columns = by_agent(definition, leaves, (buffers.rewards, *flags))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from vecconn.backends.protocols import Remote
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.normalization import ReturnScaler, RunningMoments
 from vecconn.core.system import usable_cpus
@@ -137,7 +138,7 @@ def _train(result: Result, connector: ManualConnector) -> Iterator[dict[str, flo
     learners = {name: _Learner(result, name, group) for name, group in connector.groups.items()}
     collect = (
         partial(collect_remotely, connector)
-        if connector.backend.is_remote
+        if isinstance(connector.backend, Remote)
         else Collector(connector, horizon).collect
     )
     batch_size = horizon * connector.training_definition.num_rows

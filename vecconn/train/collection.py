@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vecconn.backends.base import Backend
+from vecconn.backends.protocols import Share
 from vecconn.connector.manual import ManualConnector
 from vecconn.core import episodes
 from vecconn.train import distributions
@@ -57,7 +57,7 @@ class Experience:
 class Collector:
     def __init__(self, connector: ManualConnector, horizon: int) -> None:
         self.connector, self._rollout = connector, Rollout(connector, horizon)
-        self._own = OwnTotals(connector)
+        self.horizon, self._own = horizon, OwnTotals(connector)
         self._work = {
             name: (
                 np.arange(group.num_rows),
@@ -138,28 +138,30 @@ class RemoteRollout:
     noise: dict[str, np.ndarray]
     num_envs: int
 
-    def __call__(self, backend: Backend, env_ids: range) -> dict[str, Experience]:
-        horizon = len(next(iter(self.noise.values())))
-        if getattr(backend, "collector_horizon", None) != horizon:
-            connector = ManualConnector(backend, episodes.MODES[backend.mode])
-            vars(backend).update(collector=Collector(connector, horizon), collector_horizon=horizon)
-        # The trainer's own connector has reset these envs.
-        vars(backend)["collector"].connector._submit_reset(())
+    def __call__(self, share: Share) -> dict[str, Experience]:
+        horizon, env_ids = len(next(iter(self.noise.values()))), share.env_ids
+        collector = share.kept.get("collector")
+        if not isinstance(collector, Collector) or collector.horizon != horizon:
+            mode = episodes.MODES[share.backend.buffers.mode]
+            collector = Collector(ManualConnector(share.backend, mode), horizon)
+            share.kept["collector"] = collector
+        collector.connector.autoreset_mode = episodes.MODES[share.backend.buffers.mode]
+        collector.connector.resume()  # The trainer's own connector has reset these envs.
         noise = {}
         for name, each in self.noise.items():
             width = each.shape[1] // self.num_envs
             noise[name] = each[:, env_ids.start * width : env_ids.stop * width].copy()
         with single_threaded_blas():
-            return vars(backend)["collector"].collect(self.policies, noise)
+            return collector.collect(self.policies, noise)
 
 
 def collect_remotely(
     connector: ManualConnector, policies: Policies, noise: dict[str, np.ndarray]
 ) -> dict[str, Experience]:
     request = RemoteRollout(policies, noise, connector.num_envs)
-    shares: list[Any] = connector._guarded(connector.backend.run_on_shares, request)
+    shares: list[Any] = connector.run_on_shares(request)
     # An actor that was restarted has lost its rollout, and plays another with the rest.
     while None in shares:
-        again = connector._guarded(connector.backend.run_on_shares, request)
+        again = connector.run_on_shares(request)
         shares = [new or old for new, old in zip(again, shares, strict=True)]
     return {name: Experience.join([share[name] for share in shares]) for name in policies}

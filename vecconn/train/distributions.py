@@ -81,9 +81,9 @@ def sample(
     for part in range(size):
         if len(counts) == 0:
             for row in range(len(rows)):
-                spread = np.float64(parameters[size + part, row])
-                actions[row, part] = parameters[part, row] + exp(spread) * noise[row, part]
-                log_probs[row] -= 0.5 * noise[row, part] ** 2 + spread + _HALF_LOG_TAU
+                log_std = np.float64(parameters[size + part, row])
+                actions[row, part] = parameters[part, row] + exp(log_std) * noise[row, part]
+                log_probs[row] -= 0.5 * noise[row, part] ** 2 + log_std + _HALF_LOG_TAU
             continue
         _log_softmax(parameters, first, first + counts[part], masks, rows, parameters, scratch)
         left, chosen = scratch[0], scratch[1]
@@ -146,16 +146,16 @@ def policy_gradient(
         pull[column] = 0
     if len(counts) == 0:
         for part in range(parts):
-            means, spreads = parameters[part], parameters[parts + part]
+            means, log_stds = parameters[part], parameters[parts + part]
             by_mean, by_spread = gradient[part], gradient[parts + part]
             for column in range(size):
                 by_mean[column] = actions[rows[column], part] - means[column]
             for column in range(size):
-                precision = exp(-np.float64(spreads[column]))
+                precision = exp(-np.float64(log_stds[column]))
                 score = by_mean[column] * precision
-                pull[column] -= 0.5 * score**2 + spreads[column] + _HALF_LOG_TAU
+                pull[column] -= 0.5 * score**2 + log_stds[column] + _HALF_LOG_TAU
                 by_mean[column], by_spread[column] = score * precision, score**2 - 1
-            statistics[ENTROPY] += _total(spreads, size) + size * (0.5 + _HALF_LOG_TAU)
+            statistics[ENTROPY] += _total(log_stds, size) + size * (0.5 + _HALF_LOG_TAU)
         _surrogate(rows, batch, scratch, statistics)
         for index in range(2 * parts):
             line = gradient[index]

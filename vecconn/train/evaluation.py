@@ -136,4 +136,4 @@ def record(
             range(positive_integer("steps", steps)), _play(policy, connector, seed), strict=False
         )
         frames = (tile(connector.render()) for _ in turns)
-        return Animation(frames, connector.backend.metadata.get("render_fps", 30))
+        return Animation(frames, connector.backend.traits.metadata.get("render_fps", 30))

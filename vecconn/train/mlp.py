@@ -36,10 +36,12 @@ def _lines(count: int) -> np.ndarray:
 class MLP:
     """Weights, and Adam's state for them."""
 
-    def __init__(self, inputs: int, hidden: tuple[int, ...], outputs: int, spreads: int) -> None:
-        self.outputs, self.spreads = outputs + spreads, spreads
+    def __init__(
+        self, inputs: int, hidden: tuple[int, ...], outputs: int, num_log_stds: int
+    ) -> None:
+        self.outputs, self.num_log_stds = outputs + num_log_stds, num_log_stds
         networks, offset = [], 0
-        for last, extra in ((outputs, spreads), (1, 0)):
+        for last, extra in ((outputs, num_log_stds), (1, 0)):
             layers, first = [], 0
             for size, width in itertools.pairwise((inputs, *hidden, last)):
                 layers.append((size, width, offset, first))
@@ -71,7 +73,7 @@ class MLP:
             matrix[:] = gain * (basis if basis.shape == matrix.shape else basis.T)
 
     def _model(self) -> tuple[Any, ...]:
-        return _blas()[0], self.weights, self.layers, self.spreads
+        return _blas()[0], self.weights, self.layers, self.num_log_stds
 
     def _predict(self, net: int, outputs: int, features: np.ndarray) -> np.ndarray:
         out = np.empty((outputs, len(features)), np.float32)

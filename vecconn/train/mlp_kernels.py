@@ -2,7 +2,7 @@
 
 Activations are `[unit, row]`, so that the loops between BLAS calls run along a tile. A network is
 `layers[i] = (inputs, outputs, offset of its weights, first row of its activations)`; a layer's
-biases follow its `[outputs, inputs]` weights. The policy's `spreads` log-deviations follow its last
+biases follow its `[outputs, inputs]` weights. The policy's `log_std`s follow its last
 biases, and become outputs as they are.
 """
 
@@ -33,7 +33,7 @@ from vecconn.train.jit.primitives import INLINED, POINTER, inlined, procedure
 TILE = 128
 # Rows of activations are this long. A power of two would put them all in the same cache sets.
 PITCH = TILE + 16
-# BLAS's `sgemm`, weights, the layers of policy and value, and `spreads`.
+# BLAS's `sgemm`, weights, the layers of policy and value, and `num_log_stds`.
 MODEL = types.Tuple([int64, VECTOR, int64[:, :, ::1], int64])
 # The words that the threads of an update share, a cache line apart.
 NEXT_TASK, RELEASED_TASKS, FINISHED_TASKS = 0, 8, 16
@@ -105,7 +105,7 @@ def _gemm(
 @inlined
 def _forward(model: Any, net: int, inputs: Any, count: int, activations: Any) -> None:
     """`inputs` is `[row, feature]`."""
-    blas, weights, networks, spreads = model
+    blas, weights, networks, num_log_stds = model
     layers, below, pitch = networks[net], inputs, inputs.shape[1]
     for layer in range(len(layers)):
         size, width, offset, first = layers[layer]
@@ -130,7 +130,7 @@ def _forward(model: Any, net: int, inputs: Any, count: int, activations: Any) ->
                 for row in range(count):
                     line[row] += bias
         if layer == len(layers) - 1 and net == 0:
-            for unit in range(width, width + spreads):
+            for unit in range(width, width + num_log_stds):
                 for row in range(count):
                     above[unit, row] = biases[unit]
         below, pitch = above, PITCH
@@ -138,15 +138,15 @@ def _forward(model: Any, net: int, inputs: Any, count: int, activations: Any) ->
 
 @_reordered
 def _backward(
-    model: Any, net: int, inputs: Any, count: int, activations: Any, slopes: Any, gradient: Any
+    model: Any, net: int, inputs: Any, count: int, activations: Any, deltas: Any, gradient: Any
 ) -> None:
-    """Adds to `gradient`. `slopes`, laid out as `activations`, holds the outputs' gradient."""
-    blas, weights, networks, spreads = model
+    """Adds to `gradient`. `deltas`, laid out as `activations`, holds the outputs' gradient."""
+    blas, weights, networks, num_log_stds = model
     layers = networks[net]
     for layer in range(len(layers) - 1, -1, -1):
         size, width, offset, first = layers[layer]
-        above = slopes[first:]
-        for unit in range(width + (spreads if layer == len(layers) - 1 and net == 0 else 0)):
+        above = deltas[first:]
+        for unit in range(width + (num_log_stds if layer == len(layers) - 1 and net == 0 else 0)):
             line, total = above[unit], np.float32(0)
             if layer < len(layers) - 1:
                 outputs = activations[first + unit]
@@ -174,7 +174,7 @@ def _backward(
                 above,
                 weights[offset:],
                 0.0,
-                slopes[first - size :],
+                deltas[first - size :],
                 (PITCH, size, PITCH),
             )
 
@@ -204,7 +204,7 @@ def _run_task(
     gradient: Any,
     statistics: Any,
 ) -> None:
-    inputs, activations, slopes, scratch = space
+    inputs, activations, deltas, scratch = space
     last = model[2][net, -1, 3]
     for start in range(0, len(rows), TILE):
         tile = rows[start : start + TILE]
@@ -215,11 +215,11 @@ def _run_task(
         _forward(model, net, inputs, len(tile), activations)
         if net == 0:
             policy_gradient(
-                activations[last:], tile, batch, scale, slopes[last:], scratch, statistics
+                activations[last:], tile, batch, scale, deltas[last:], scratch, statistics
             )
         else:
-            value_gradient(activations[last:], tile, batch, scale, slopes[last:], statistics)
-        _backward(model, net, inputs, len(tile), activations, slopes, gradient)
+            value_gradient(activations[last:], tile, batch, scale, deltas[last:], statistics)
+        _backward(model, net, inputs, len(tile), activations, deltas, gradient)
 
 
 @_reordered
@@ -241,9 +241,9 @@ def _adam(
     size = np.float32(rate / (1 - BETAS[0] ** float(step)))
     unbias = np.float32(1 / (1 - BETAS[1] ** float(step)))
     for index in range(len(total)):
-        slope = total[index] * shrink
-        first[index] += np.float32(1 - BETAS[0]) * (slope - first[index])
-        second[index] += np.float32(1 - BETAS[1]) * (slope * slope - second[index])
+        gradient = total[index] * shrink
+        first[index] += np.float32(1 - BETAS[0]) * (gradient - first[index])
+        second[index] += np.float32(1 - BETAS[1]) * (gradient * gradient - second[index])
         weights[index] -= size * first[index] / (sqrt(second[index] * unbias) + np.float32(EPSILON))
     return True
 

@@ -41,14 +41,16 @@ class Policy:
                 np.broadcast_to(each, self._leaf.shape).ravel().astype(np.int64) for each in bounds
             )
             self._low, self.counts = low, high - low + 1
-        outputs, spreads = (int(self.counts.sum()), 0) if len(self.counts) else (self.parts,) * 2
+        outputs, num_log_stds = (
+            (int(self.counts.sum()), 0) if len(self.counts) else (self.parts,) * 2
+        )
         self.network: Any
         if module is None:
-            self.network = MLP(self.features.size, settings.hidden_sizes, outputs, spreads)
+            self.network = MLP(self.features.size, settings.hidden_sizes, outputs, num_log_stds)
         else:
             from vecconn.train.torch_network import TorchNetwork
 
-            self.network = TorchNetwork(module, self.features, outputs, spreads)
+            self.network = TorchNetwork(module, self.features, outputs, num_log_stds)
         paths = [leaf.path for leaf in self.features.leaves]
         self._mask_leaf = paths.index((MASK,)) if (MASK,) in paths else None
 

@@ -12,15 +12,15 @@ from vecconn.train.policy import MASK
 
 def info_masks(connector: ManualConnector) -> dict[str, Any]:
     """By group, the `action_mask` of the latest infos; all zeros for a row that gave none."""
-    backend, definition = connector.backend, connector.training_definition
-    column = backend.infos().get(MASK)
+    definition = connector.training_definition
+    column = connector.training_state.infos.get(MASK)
     if column is None:
         return {}
     found = {}
     for name, group in definition.groups.items():
         rows = column
         if len(definition.groups) > 1:
-            rows = column[definition.rows_of(backend.everyone, group)]
+            rows = column[definition.rows_of(definition.all_ids, group)]
         found[name] = _dense(rows) if rows.dtype.hasobject else rows
     return found
 
@@ -42,9 +42,8 @@ class OwnTotals:
     """
 
     def __init__(self, connector: ManualConnector) -> None:
-        backend = connector.backend
-        self._possible = backend.has_infos
-        self.reported = backend.is_wrapped([0], RecordEpisodeStatistics)[0]
+        self._possible = connector.backend.infos.can_be_any
+        self.reported = connector.is_wrapped(RecordEpisodeStatistics, [0])[0]
 
     def read(self, state: Any) -> list[tuple[int, float, int]]:
         """The row, return and length of each episode that this step's infos report."""

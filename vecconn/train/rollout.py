@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecconn.connector.manual import ManualConnector
-from vecconn.connector.state import TrainingState
+from vecconn.connector.state import LiveState, TrainingState
 from vecconn.core import memory
 from vecconn.core.actions import action_columns
 from vecconn.core.arguments import positive_integer
@@ -41,11 +41,6 @@ class Trajectories:
         episode_lengths: Its length.
     """
 
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    active: np.ndarray
-
     def __init__(self, group: AgentGroup, horizon: int) -> None:
         rows, self.group = group.num_rows, group
         seen, taken = group.observation_leaves, group.action_leaves
@@ -57,7 +52,8 @@ class Trajectories:
         }
         layout |= {("taken", i): ((horizon, rows, *x.shape), x.dtype) for i, x in enumerate(taken)}
         columns: dict[Any, np.ndarray] = memory.allocate(layout)
-        vars(self).update({name: columns[name] for name in _RESULTS})
+        self.rewards, self.active = columns["rewards"], columns["active"]
+        self.terminated, self.truncated = columns["terminated"], columns["truncated"]
         self.leaves = [columns["seen", index] for index in range(len(seen))]
         self.action_leaves = [columns["taken", index] for index in range(len(taken))]
         self.all_observations = assemble(group.observation_space, self.leaves)
@@ -128,8 +124,13 @@ class Rollout:
             )
             for step in range(horizon + 1)
         ]
-        for frame in self._frames:
-            frame.next = self._buffers.frames[0]
+        # Other processes cannot write these frames, so their observations are copied.
+        self._targets = [
+            None
+            if self._buffers.is_shared
+            else LiveState(self._buffers, connector.backend.infos, frame)
+            for frame in self._frames
+        ]
         self._actions = [leaf for part in self.groups.values() for leaf in part.action_leaves]
         self.position = horizon
 
@@ -150,25 +151,15 @@ class Rollout:
                 raise RuntimeError("Call `rollout.step(actions)` once in each turn of the loop.")
 
     def _keep(self, frame: Frame) -> None:
-        current = self._buffers.frame
-        if current is not frame:
-            for targets, sources in zip(frame.leaves, current.leaves, strict=True):
-                for target, source in zip(targets, sources, strict=True):
-                    target[...] = source
+        if self._buffers.frame is not frame:
+            frame.copy_from(self._buffers.frame)
 
     def step(self, actions: Any) -> TrainingState:
         """Step the connector and record the transition."""
         step, connector, buffers = self.position, self.connector, self._buffers
         if step >= self.horizon:
             raise RuntimeError("Step a rollout inside `for observations in rollout:`.")
-        current, frame = buffers.frame, self._frames[step + 1]
-        following = current.next
-        if connector.backend.own_buffers and current is not frame:
-            current.next = frame
-        try:
-            state = connector.step(actions)
-        finally:
-            current.next = following
+        state = connector.step(actions, self._targets[step + 1])
         columns = action_columns(self._definition, actions, connector.num_envs)
         for target, column in zip(self._actions, columns, strict=True):
             target[step] = column
@@ -186,6 +177,6 @@ class Rollout:
         if connector.autoreset_mode is AutoresetMode.DISABLED and len(ids := state.completed_ids):
             state = state.copy()
             connector.reset(env_ids=ids)
-        self._keep(frame)
+        self._keep(self._frames[step + 1])
         self.position += 1
         return state

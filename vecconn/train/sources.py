@@ -52,7 +52,7 @@ def connected(
 
 def reset_independently(connector: ManualConnector, seed: int) -> Any:
     """Runs with neighbouring seeds share no env's stream, as they would with `seed + i`."""
-    backend, seeds = connector.backend, spawn_seeds(seed, connector.num_envs)
-    if backend.seed_limit:
-        seeds = [each % backend.seed_limit for each in seeds]
-    return connector.reset(seeds if backend.takes_seed_lists else seeds[0])
+    traits, seeds = connector.backend.traits, spawn_seeds(seed, connector.num_envs)
+    if traits.seed_limit:
+        seeds = [each % traits.seed_limit for each in seeds]
+    return connector.reset(seeds if traits.takes_seed_lists else seeds[0])

@@ -20,15 +20,15 @@ _CHUNK = 2048
 class TorchNetwork:
     """Has the methods of `MLP`. The module runs on the device that its parameters are on."""
 
-    def __init__(self, module: Any, features: Features, outputs: int, spreads: int) -> None:
+    def __init__(self, module: Any, features: Features, outputs: int, num_log_stds: int) -> None:
         if not isinstance(module, torch.nn.Module) or not list(module.parameters()):
             raise TypeError(f"`network` must be a torch.nn.Module with parameters, got {module!r}.")
         self.module, self._features = module, features
-        self._outputs, self._spreads = outputs, spreads
+        self._outputs, self._num_log_stds = outputs, num_log_stds
         self._device = next(module.parameters()).device
         # Used only if the module gives means alone.
-        self._spread = torch.nn.Parameter(torch.zeros(spreads, device=self._device))
-        self._trained = [*module.parameters(), self._spread]
+        self._log_std = torch.nn.Parameter(torch.zeros(num_log_stds, device=self._device))
+        self._trained = [*module.parameters(), self._log_std]
         self._adam = torch.optim.Adam(self._trained, betas=BETAS, eps=EPSILON, fused=True)
         module.eval()
 
@@ -42,13 +42,13 @@ class TorchNetwork:
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("The network must return a pair: (distribution parameters, values).")
         parameters, values = result[0].flatten(1), result[1]
-        if self._spreads and parameters.shape[1] == self._outputs:
-            parameters = torch.cat([parameters, self._spread.expand(len(parameters), -1)], 1)
+        if self._num_log_stds and parameters.shape[1] == self._outputs:
+            parameters = torch.cat([parameters, self._log_std.expand(len(parameters), -1)], 1)
         if parameters.shape != (
             len(features),
-            self._outputs + self._spreads,
+            self._outputs + self._num_log_stds,
         ) or values.numel() != len(features):
-            wanted = "means, or means and then log-deviations" if self._spreads else "logits"
+            wanted = "means, or means and then log-deviations" if self._num_log_stds else "logits"
             raise ValueError(
                 f"For {len(features)} observations the network returned shapes "
                 f"{tuple(result[0].shape)} and {tuple(values.shape)}. Return {self._outputs} "
@@ -104,13 +104,13 @@ class TorchNetwork:
         sections = {
             f"adam.{index}": each for index, each in self._adam.state_dict()["state"].items()
         }
-        sections |= {"module": self.module.state_dict(), "own": {"spread": self._spread.detach()}}
+        sections |= {"module": self.module.state_dict(), "own": {"spread": self._log_std.detach()}}
         return {name: tensor.cpu().numpy() for name, tensor in archive.flatten(sections).items()}
 
     def load(self, state: dict[str, Any]) -> None:
         tensors = {name: torch.from_numpy(np.array(array)) for name, array in state.items()}
         self.module.load_state_dict(archive.section(tensors, "module"))
-        self._spread.data.copy_(tensors["own/spread"])
+        self._log_std.data.copy_(tensors["own/spread"])
         moments = {i: archive.section(tensors, f"adam.{i}") for i in range(len(self._trained))}
         saved = {"state": {index: each for index, each in moments.items() if each}}
         self._adam.load_state_dict(self._adam.state_dict() | saved)

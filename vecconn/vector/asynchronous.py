@@ -5,11 +5,11 @@ from typing import Any
 
 from gymnasium import error, logger
 from gymnasium.vector import AutoresetMode
-from gymnasium.vector.async_vector_env import AsyncState
 
+from vecconn.backends.specs import PythonSpec
 from vecconn.backends.workers.processes import ProcessPool
-from vecconn.backends.workers.recipes import PythonRecipe
 from vecconn.connector.manual import ManualConnector
+from vecconn.connector.updates import ConnectorStatus
 from vecconn.core.arguments import check_time_limit, parse_mode
 from vecconn.core.infos import Info
 from vecconn.vector.base import (
@@ -66,9 +66,8 @@ class AsyncVectorEnv(ConnectorVectorEnv):
         mode = parse_mode(autoreset_mode)
         self.env_fns, self.shared_memory, self.worker = list(env_fns), shared_memory, worker
         self.context, self.daemon, self.max_concurrency = context, daemon, max_concurrency
-        self._state = AsyncState.DEFAULT
         self._pool = ProcessPool(
-            PythonRecipe(self.env_fns, check_time_limit(max_episode_steps)),
+            PythonSpec(self.env_fns, check_time_limit(max_episode_steps)),
             num_workers=num_workers,
             max_restarts=max_restarts,
             step_timeout=step_timeout,
@@ -85,42 +84,37 @@ class AsyncVectorEnv(ConnectorVectorEnv):
         return [worker.process for worker in self._pool.workers]
 
     def _check_idle(self, name: str) -> None:
-        self.connector._check_open()
-        if self._state is not AsyncState.DEFAULT:
-            pending = self._state.value
+        """In Gymnasium's words."""
+        if pending := self.connector.pending:
             raise error.AlreadyPendingCallError(
                 f"Calling `{name}` while waiting for a pending call to `{pending}` to complete"
                 + ("" if name == "reset_async" else "."),
                 pending,
             )
 
-    def _end(self, state: AsyncState) -> None:
-        self.connector._check_open()
-        if self._state is not state:
-            name = state.value
+    def _check_pending(self, name: str) -> None:
+        is_closed = self.connector.status is ConnectorStatus.CLOSED  # The connector says so itself.
+        if self.connector.pending != name and not is_closed:
             raise error.NoAsyncCallError(
                 f"Calling `{name}_wait` without any prior call to `{name}_async`.", name
             )
-        self._state = AsyncState.DEFAULT
 
     def reset(self, *, seed: Any = None, options: Any = None) -> tuple[Any, Info]:
         self._check_idle("reset_async")
         return super().reset(seed=seed, options=options)
 
     def step(self, actions: Any) -> StepResult:
-        if self._state is not AsyncState.DEFAULT:
-            self._check_idle("step_async")
+        self._check_idle("step_async")
         return super().step(actions)
 
     def reset_async(self, seed: Any = None, options: Any = None) -> None:
         """Start a reset."""
         self._check_idle("reset_async")
         self.connector.reset_async(*self._reset_arguments(seed, options))
-        self._state = AsyncState.WAITING_RESET
 
     def reset_wait(self, timeout: float | None = None) -> tuple[Any, Info]:
         """Complete the reset, or raise `multiprocessing.TimeoutError`."""
-        self._end(AsyncState.WAITING_RESET)
+        self._check_pending("reset")
         return self._reset_result(self.connector.wait(timeout))
 
     def step_async(self, actions: Any) -> None:
@@ -129,11 +123,10 @@ class AsyncVectorEnv(ConnectorVectorEnv):
         if self._disabled:
             self._check_playing()
         self.connector.step_async(actions)
-        self._state = AsyncState.WAITING_STEP
 
     def step_wait(self, timeout: float | None = None) -> StepResult:
         """Complete the step, or raise `multiprocessing.TimeoutError`; then `reset` is needed."""
-        self._end(AsyncState.WAITING_STEP)
+        self._check_pending("step")
         return self._step_result(self.connector.wait(timeout))
 
     def call(self, name: str, /, *args: Any, indices: Any = None, **kwargs: Any) -> tuple[Any, ...]:
@@ -147,14 +140,12 @@ class AsyncVectorEnv(ConnectorVectorEnv):
             raise ValueError(
                 f"Trying to call function `{name}` with `call`, use `{name}` directly instead."
             )
-        self.connector._check_idle()
-        self._pool.start_call("get_attr", self.connector._env_ids(indices), name, (args, kwargs))
-        self._state = AsyncState.WAITING_CALL
+        self.connector.call_async(name, *args, indices=indices, **kwargs)
 
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
         """Complete the call, or raise `multiprocessing.TimeoutError`."""
-        self._end(AsyncState.WAITING_CALL)
-        return tuple(self.connector._guarded(self._pool.wait, timeout))
+        self._check_pending("call")
+        return self.connector.call_wait(timeout)
 
     def get_attr(self, name: str, indices: Any = None) -> tuple[Any, ...]:
         return self.call(name, indices=indices)
@@ -167,10 +158,9 @@ class AsyncVectorEnv(ConnectorVectorEnv):
         self, timeout: float | None = None, terminate: bool = False, **kwargs: Any
     ) -> None:
         """Close the envs. Workers are killed after `timeout`, or at once if `terminate`."""
-        if self._state is not AsyncState.DEFAULT:
+        if pending := self.connector.pending:
             logger.warn(
-                f"Calling `close` while waiting for a pending call to `{self._state.value}` "
-                "to complete."
+                f"Calling `close` while waiting for a pending call to `{pending}` to complete."
             )
         self._pool.close_timeout = 0 if terminate else timeout
         self.connector.close()

@@ -1,7 +1,8 @@
 """Gymnasium's `VectorEnv` over a connector."""
 
+from collections.abc import Callable
 from copy import deepcopy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,14 +16,14 @@ from gymnasium.vector.utils import (
     create_empty_array,
 )
 
-from vecconn.backends.base import Backend
 from vecconn.backends.snapshot import Snapshot
 from vecconn.connector.manual import ManualConnector
 from vecconn.connector.state import TrainingState
-from vecconn.core.definition import same_space
+from vecconn.core.buffers import Buffers
+from vecconn.core.definition import AgentGroup, same_space
 from vecconn.core.html import connector_html
 from vecconn.core.infos import Info
-from vecconn.core.spaces import OBJECT, assembler, copy_tree
+from vecconn.core.spaces import OBJECT, assemble, copy_tree, map_tree, pick
 
 ObservationMode = str | tuple[Space[Any], Space[Any]]
 _NO_ARGUMENTS: Any = (), {}
@@ -46,8 +47,8 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         copy: bool = True,
         observation_mode: ObservationMode = "same",
     ) -> None:
-        self.connector, self.copy, self.observation_mode = connector, copy, observation_mode
-        self._backend, self._buffers = connector.backend, connector.backend.buffers
+        self.connector, self.observation_mode = connector, observation_mode
+        self._buffers, self._infos = connector.backend.buffers, connector.backend.infos
         definition = connector.training_definition
         try:
             group = definition.group
@@ -59,15 +60,22 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
             connector.close()
             raise
         self.autoreset_mode = connector.autoreset_mode
-        self.metadata = {**self._backend.metadata, "autoreset_mode": self.autoreset_mode}
-        self.render_mode = self._backend.render_mode
-        self._leaves = group.observation_leaves
-        self._nest = assembler(group.observation_space)
-        self._objects = any(leaf.dtype is OBJECT for leaf in self._leaves)
+        traits = connector.backend.traits
+        self.metadata = {**traits.metadata, "autoreset_mode": self.autoreset_mode}
+        self.render_mode = traits.render_mode
+        self.copy = copy
         self._same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
-        flat = not (self._objects or self._leaves[0].path)
-        self._bare = flat and copy and not (self._same_step or self._backend.has_infos)
         self._disabled = self.autoreset_mode is AutoresetMode.DISABLED
+
+    @property
+    def copy(self) -> bool:
+        """Whether observations are copied."""
+        return self._copies
+
+    @copy.setter
+    def copy(self, copies: bool) -> None:
+        group = self.connector.training_definition.group
+        self._copies, self._observations = copies, _observation_reader(group, copies)
 
     def _check_observation_spaces(self) -> None:
         mode, single = self.observation_mode, self.single_observation_space
@@ -130,12 +138,7 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         """Step every env. The results are new arrays, but for observations if `copy` is off."""
         if self._disabled:
             self._check_playing()
-        state = self.connector.step(actions)
-        if not self._bare:
-            return self._step_result(state)
-        # With a few compiled envs, even the general path's one extra call shows.
-        observations, rewards = state.observations.copy(), state.rewards.copy()
-        return observations, rewards, state.terminated.copy(), state.truncated.copy(), {}
+        return self._step_result(self.connector.step(actions))
 
     def _reset_arguments(self, seed: Any, options: Any) -> tuple[Any, Any, Any]:
         if options is None or "reset_mask" not in options:
@@ -154,7 +157,7 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
                 f"{name} contain a boolean array with at least one True value, "
                 f"got reset_mask={mask}"
             )
-        agents = self._backend.definition.num_agents
+        agents = self._buffers.definition.num_agents
         worlds = mask[::agents]
         if agents > 1 and (worlds.repeat(agents) != mask).any():
             raise ValueError(f"{name} name all the agents of a world or none: they reset together.")
@@ -175,39 +178,28 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
             )
 
     def _reset_result(self, state: TrainingState) -> tuple[Any, Info]:
-        return self._observations(state), self._backend.infos() if self._backend.has_infos else {}
+        return self._observations(
+            state.observations
+        ), self._infos.batched() if self._infos.can_be_any else {}
 
     def _step_result(self, state: TrainingState) -> StepResult:
-        infos = self._backend.infos() if self._backend.has_infos else {}
+        infos = self._infos.batched() if self._infos.can_be_any else {}
         if self._same_step and len(rows := self._buffers.done.nonzero()[0]):
             self._add_finals(infos, rows)
         return (
-            self._observations(state),
+            self._observations(state.observations),
             state.rewards.copy(),
             state.terminated.copy(),
             state.truncated.copy(),
             infos,
         )
 
-    def _observations(self, state: TrainingState) -> Any:
-        if self.copy and not self._objects:
-            return copy_tree(state.observations)
-        columns = []
-        for leaf, column in zip(self._leaves, self._buffers.frame.leaves[0], strict=True):
-            if leaf.dtype is OBJECT:
-                empty: Any = create_empty_array(leaf.space, self.num_envs)
-                items = concatenate(leaf.space, column.tolist(), empty)
-                columns.append(deepcopy(items) if self.copy else items)
-            else:
-                columns.append(column.copy() if self.copy else column)
-        return self._nest(iter(columns))
-
     def _add_finals(self, infos: Info, rows: np.ndarray) -> None:
         final = np.empty(self.num_envs, object)
-        final[rows] = np.fromiter(final_observations(self._backend, rows), object, len(rows))
+        final[rows] = np.fromiter(final_observations(self._buffers, rows), object, len(rows))
         done = self._buffers.done
         infos["final_obs"], infos["_final_obs"] = final, done.copy()
-        infos["final_info"], infos["_final_info"] = self._backend.final_infos(), done.copy()
+        infos["final_info"], infos["_final_info"] = self._infos.final_batched(), done.copy()
 
     def render(self) -> tuple[Any, ...]:
         """One frame per env."""
@@ -215,11 +207,11 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
 
     def call(self, name: str, /, *args: Any, indices: Any = None, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each env, or of those in `indices`. Anything else is just read."""
-        return self.connector._look_up(name, indices, (args, kwargs))
+        return self.connector.look_up(name, indices, (args, kwargs))
 
     def get_attr(self, name: str, indices: Any = None) -> tuple[Any, ...]:
         """An attribute of each env. As in Gymnasium, a method is called."""
-        return self.connector._look_up(name, indices, _NO_ARGUMENTS)
+        return self.connector.look_up(name, indices, _NO_ARGUMENTS)
 
     def set_attr(self, name: str, values: Any, indices: Any = None) -> None:
         """Set an attribute at once, for good. A list or tuple gives one value per env."""
@@ -255,13 +247,35 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
         self.close()
 
     def _repr_html_(self) -> str:
-        title = f"{self!r}: {self._backend.name}, {self.autoreset_mode.value}"
+        title = f"{self!r}: {self.connector.backend.name}, {self.autoreset_mode.value}"
         return connector_html(title, self.connector.training_definition)
 
 
-def final_observations(backend: Backend, rows: np.ndarray) -> list[Any]:
+def _observation_reader(group: AgentGroup, copies: bool) -> Callable[[Any], Any]:
+    """A function from the connector's observations to those that Gymnasium would return."""
+    leaves = group.observation_leaves
+    if any(leaf.dtype is OBJECT for leaf in leaves):
+        return partial(_as_gymnasium_batch, group, copies)
+    if not copies:
+        return partial(map_tree, np.asarray) if leaves[0].path else np.asarray
+    return copy_tree if leaves[0].path else np.ndarray.copy
+
+
+def _as_gymnasium_batch(group: AgentGroup, copies: bool, tree: Any) -> Any:
+    columns = []
+    for leaf in group.observation_leaves:
+        column = pick(tree, leaf.path)
+        if leaf.dtype is OBJECT:
+            empty: Any = create_empty_array(leaf.space, group.num_rows)
+            items = concatenate(leaf.space, column.tolist(), empty)
+            columns.append(deepcopy(items) if copies else items)
+        else:
+            columns.append(column.copy() if copies else column)
+    return assemble(group.observation_space, columns)
+
+
+def final_observations(buffers: Buffers, rows: np.ndarray) -> list[Any]:
     """A copy of each row's final observation, as the object that the env would return."""
-    buffers = backend.buffers
     if len(buffers.final_objects) == len(rows):
         return [buffers.final_objects[row] for row in rows.tolist()]
     found = _rows_of(buffers.final.tree, rows)

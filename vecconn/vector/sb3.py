@@ -27,7 +27,8 @@ class ConnectorVecEnv(VecEnv):
 
     def __init__(self, connector: ManualConnector, pad: bool) -> None:
         self.connector = connector
-        self._backend, self._definition = connector.backend, connector.training_definition
+        self._buffers, self._infos = connector.backend.buffers, connector.backend.infos
+        self._definition = connector.training_definition
         self._must_be_whole = self._definition.multi_agent and not pad
         group = self._definition.group
         connector.autoreset_mode = AutoresetMode.SAME_STEP
@@ -49,33 +50,33 @@ class ConnectorVecEnv(VecEnv):
             self._reset_options()
         if self._must_be_whole:
             self._check_whole(state.alive)
-        self.reset_infos = list(map(dict, self._backend.row_infos()))
+        self.reset_infos = list(map(dict, self._infos.by_row()))
         return copy_tree(state.observations)
 
     def step_async(self, actions: np.ndarray) -> None:
         self.connector.step_async(actions)
 
     def step_wait(self) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
-        state, backend = self.connector.wait(), self._backend
+        state = self.connector.wait()
         if self._must_be_whole:
             self._check_whole(state.alive)
-        latest, dones = backend.row_infos(), backend.buffers.completed
+        latest, dones = self._infos.by_row(), self._buffers.completed
         infos: list[Any] = [detach(info) if info else {} for info in latest]
         for info in infos:
             info["TimeLimit.truncated"] = False
         dones = dones.copy() if len(dones) == len(infos) else dones.repeat(len(infos) // len(dones))
         if len(rows := dones.nonzero()[0]):
             self._end_episodes(rows, latest, infos)
-        if len(backend.restarted_ids):
+        if len(self._buffers.restarted_ids):
             self._cut_restarted(dones, infos)
         return copy_tree(state.observations), state.rewards.astype(np.float32), dones, infos
 
     def _end_episodes(self, rows: np.ndarray, latest: Any, infos: list[Any]) -> None:
-        final_infos = self._backend.row_final_infos()
-        buffers = self._backend.buffers
+        final_infos = self._infos.final_by_row()
+        buffers = self._buffers
         terminated, truncated = buffers.terminated_view, buffers.truncated_view
         seconds = round(time.time() - self._start, 6)
-        for row, final in zip(rows.tolist(), final_observations(self._backend, rows), strict=True):
+        for row, final in zip(rows.tolist(), final_observations(buffers, rows), strict=True):
             self.reset_infos[row] = dict(latest[row])
             infos[row] = info = dict(final_infos.get(row, ()))
             if not self._monitored[row] and "episode" not in info:
@@ -87,8 +88,8 @@ class ConnectorVecEnv(VecEnv):
 
     def _cut_restarted(self, dones: np.ndarray, infos: list[Any]) -> None:
         """SB3 cannot drop a transition, so a lost episode is cut off where it last stood."""
-        before = self._backend.buffers.frame.next.tree
-        for row in self._definition.rows_of(self._backend.restarted_ids).tolist():
+        before = self._buffers.spare_frame().tree
+        for row in self._definition.rows_of(self._buffers.restarted_ids).tolist():
             dones[row], infos[row]["TimeLimit.truncated"] = True, True
             infos[row]["terminal_observation"] = detach(map_tree(itemgetter(row), before))
 
@@ -110,19 +111,19 @@ class ConnectorVecEnv(VecEnv):
     def _look_up(self, name: str, indices: Any, arguments: Any) -> list[Any]:
         """A world is asked once, and its answer given for each of its rows."""
         if indices is None and self._definition.num_agents == 1:
-            return list(self.connector._look_up(name, None, arguments))
+            return list(self.connector.look_up(name, None, arguments))
         worlds = self._worlds(indices)
         distinct = sorted(set(worlds))
-        found = dict(zip(distinct, self.connector._look_up(name, distinct, arguments), strict=True))
+        found = dict(zip(distinct, self.connector.look_up(name, distinct, arguments), strict=True))
         return [found[world] for world in worlds]
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         if attr_name in ("render_mode", "metadata"):
-            return [getattr(self._backend, attr_name)] * len(self._worlds(indices))
+            return [getattr(self.connector.backend.traits, attr_name)] * len(self._worlds(indices))
         return self._look_up(attr_name, indices, None)
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self.connector._ask(self._backend.has_attr, self._worlds(None), attr_name))
+        return all(self.connector.has_attr(attr_name))
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
         worlds = self._worlds(indices)
@@ -136,7 +137,7 @@ class ConnectorVecEnv(VecEnv):
         return self._look_up(method_name, indices, (args, kwargs))
 
     def _is_wrapped(self, wrapper: type, indices: Any) -> list[bool]:
-        return self.connector._ask(self._backend.is_wrapped, self._worlds(indices), wrapper)
+        return list(self.connector.is_wrapped(wrapper, self._worlds(indices)))
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
         return [

@@ -8,9 +8,9 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from vecconn.backends.base import NO_IDS
 from vecconn.core import archive
 from vecconn.core.arguments import positive_integer
+from vecconn.core.buffers import NO_IDS
 from vecconn.core.infos import Info
 from vecconn.core.normalization import CLIP, ReturnScaler, RunningMoments
 from vecconn.core.spaces import OBJECT, assembler, final_column, leaves_of, pick

@@ -10,10 +10,11 @@ from vecconn.backends.compiled.live import Lives
 from vecconn.backends.compiled.state import BatchState
 from vecconn.backends.compiled.streams import Streams
 from vecconn.core.arguments import unknown_name
+from vecconn.core.definition import EnvIds
 from vecconn.core.objects import Copier
 from vecconn.core.seeding import stream_of
 from vecconn.core.spaces import convert
-from vecconn.environment.adapters.team import Arguments, EnvIds
+from vecconn.environment.adapters.env_list import Arguments
 from vecconn.environment.base import Environment
 from vecconn.environment.fields import Scalar
 from vecconn.environment.options import check_changeable

@@ -1,26 +1,28 @@
 """What every back end with a kernel does: it takes actions, and runs the kernel's commands."""
 
 import abc
-from collections.abc import Callable
+import weakref
 from typing import Any
 
 import numpy as np
 
-from vecconn.backends.base import Backend
+from vecconn.backends.base import FailedPartWay, moves_envs
 from vecconn.backends.compiled.runner import Runner
 from vecconn.backends.compiled.state import BatchState
-from vecconn.backends.compiled.storage import address_of
 from vecconn.backends.compiled.streams import Streams
 from vecconn.backends.compiled.trial import Trial
+from vecconn.backends.protocols import LocalBackend, Snapshots
 from vecconn.compiler.errors import CompileError
 from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher import control
-from vecconn.compiler.launcher.control import STEP, STEP_AND_HOLD, STEP_CHECKED
+from vecconn.compiler.launcher.control import DONE, FAILED, STEP, STEP_AND_HOLD, STEP_CHECKED
 from vecconn.compiler.launcher.plan import Plan, Variation
 from vecconn.core import episodes, memory
-from vecconn.core.actions import action_columns, numeric_column, strict_columns
+from vecconn.core.actions import Columns, action_columns, numeric_column, strict_columns
 from vecconn.core.buffers import Buffers, Frame, layout_of
 from vecconn.core.definition import TrainingDefinition
+from vecconn.core.info_readers import InfoReader
+from vecconn.core.schedule import Schedule
 from vecconn.core.seeding import Seeds
 from vecconn.core.spaces import assemble
 from vecconn.core.system import usable_cpus
@@ -33,7 +35,13 @@ _ENVS_PER_DEFAULT_THREAD = 2**15
 TRIAL_ENVS, _TRIAL_STEPS, TRIAL_LIMIT = 3, 32, 20
 
 
-class KernelBackend(Backend):
+class KernelInfos(InfoReader):
+    """`just_reset` is the envs of the last call if that was a reset, since only they have infos."""
+
+    just_reset: np.ndarray | None = None
+
+
+class KernelBackend(LocalBackend, Snapshots):
     """A subclass brings the plan, and sees to resets and attributes.
 
     Args:
@@ -42,7 +50,7 @@ class KernelBackend(Backend):
     """
 
     name = "compiled"
-    strict = True
+    infos: KernelInfos
 
     def __init__(
         self,
@@ -60,24 +68,29 @@ class KernelBackend(Backend):
         self.buffers = Buffers(self.definition, columns)
         arrays = dict(columns)
         for column, array in zip(
-            plan.observations, numeric_leaves(self.buffers.final), strict=True
+            plan.observations, self.buffers.final.numeric_leaves(), strict=True
         ):
             # An observation's own entry is for its stride; each call brings a frame's address.
             arrays[plan.finals[column].name] = arrays[column.name] = array
-        threads = threads or min(usable_cpus(), num_envs // _ENVS_PER_DEFAULT_THREAD)
-        self.streams = Streams(columns, self.everyone)
-        try_out: Callable[[Kernel], None] = self._try_out if kernel is None else lambda _: None
-        self.state = BatchState(plan, arrays, threads, try_out, kernel, variation)
-        self.state.on_change = self._take_new_runner
+        self.schedule = Schedule(self.buffers)
+        self.streams = Streams(self.buffers, self.schedule)
+        # A cycle would keep all the arrays until Python's collector next runs.
+        owner, is_trusted = weakref.proxy(self), kernel is not None
+        self.state = BatchState(
+            plan,
+            arrays,
+            threads or _default_threads(num_envs),
+            lambda new: None if is_trusted else owner._try_out(new),
+            kernel,
+            variation,
+        )
+        self.state.on_change = lambda old: owner._take_new_runner(old)
         self.time_limit = (
             episodes.NO_TIME_LIMIT if time_limit is None or time_limit < 0 else time_limit
         )
-        self._mode = episodes.SAME_STEP
         self._first_id, self._flagged = first_id, columns["flagged"]
         # Whether Python must be called between an episode's end and the reset.
         self._hold = False
-        # After a reset, the envs whose infos are to be shown.
-        self._reporting: np.ndarray | None = None
         self._use_runner()
         self._actions = [columns[column.name] for column in plan.actions]
         # The usual call passes one array that is already right.
@@ -106,9 +119,8 @@ class KernelBackend(Backend):
 
     def _use_runner(self) -> None:
         self.runner = runner = self.state.runner
-        self._kernel, self._address = runner.run, runner.address
-        self._needs_notice = bool(runner.bells or runner.loggers)
-        runner.set_uniform("mode", self._mode)
+        self._run_command = runner.run
+        runner.set_uniform("mode", self.buffers.mode)
         runner.set_uniform("time_limit", self.time_limit)
 
     def _take_new_runner(self, old: Runner) -> None:
@@ -116,49 +128,39 @@ class KernelBackend(Backend):
         span = slice(control.FIRST_ENV, control.STOP_ENV + 1)
         self.runner.words[span] = old.words[span]
 
-    @property
-    def mode(self) -> int:
-        return self._mode
-
-    @mode.setter
-    def mode(self, mode: int) -> None:
-        self._mode = mode
-        self.runner.set_uniform("mode", mode)
-
-    def step(self, actions: Any) -> None:
-        taken = False
+    def step(self, actions: object, frame: Frame) -> None:
+        is_stored = False
         if self._view is not None:
             try:
                 self._view[:] = actions
-                taken = True
+                is_stored = True
             except (BufferError, TypeError, ValueError):
                 pass
         elif type(actions) is np.ndarray and actions.dtype is self._dtype:
-            if (taken := actions.shape == self._shape) and self._small:
+            if (is_stored := actions.shape == self._shape) and self._small:
                 self._only[...] = actions
-            elif taken:
+            elif is_stored:
                 self.runner.point(self.plan.actions[0], np.require(actions, None, ["C", "A"]))
-        command = STEP if taken and not self._hold else self._take(actions)
-        buffers = self.buffers
-        frame = buffers.frame.next
-        # `_run`, without the call: that would be a tenth of a small step.
-        self.intact = False
-        if self._needs_notice:
-            self.runner.give_notice()
-        if outcome := self._kernel(self._address, frame.addresses or _locate(frame), command):
-            if outcome == control.FAILED:
-                raise self.runner.error(self._first_id)
-            # Raises, unless all the invalid actions are ones that will be ignored.
-            self.intact = True
-            self._run(frame, self._take(actions, check=True))
-        buffers.frame, self._reporting = frame, None
-        if self._hold:
-            self._reset_flagged(self._flagged.nonzero()[0])
-        self.intact = True
+        command = STEP if is_stored and not self._hold else self._take(actions)
+        while True:
+            try:
+                outcome = self._run_command(frame.address, command)
+                if outcome == FAILED:
+                    raise self.runner.error(self._first_id)
+                if outcome == DONE:
+                    self.buffers.frame, self.infos.just_reset = frame, None
+                    if self._hold:
+                        self._reset_flagged(self._flagged.nonzero()[0])
+                    return
+            except BaseException as error:
+                raise FailedPartWay(error) from error
+            # The kernel found an invalid action. This raises, unless all such will be ignored.
+            command = self._take(actions, check=True)
 
-    def _take(self, actions: Any, check: bool = False) -> int:
+    def _take(self, actions: object, check: bool = False) -> int:
         """Copy actions of any accepted form into their columns. Returns the command to run."""
-        given = action_columns(self.definition, actions, self.definition.num_envs)
+        definition = self.definition
+        given = action_columns(definition, actions, definition.num_envs)
         given = list(map(numeric_column, self.plan.action_leaves, given))
         lossless = (
             np.can_cast(a.dtype, b.dtype) or b.dtype.kind == "f"
@@ -166,61 +168,58 @@ class KernelBackend(Backend):
         )
         check = check or self._hold or not all(lossless)
         if check:
-            given = strict_columns(self.definition, given, self.everyone, self.buffers.running)
+            given = strict_columns(definition, given, definition.all_ids, self.buffers.running)
         self._store(given, None)
         return STEP_AND_HOLD if self._hold else STEP_CHECKED if check else STEP
 
-    def _store(self, columns: list[Any], env_ids: list[int] | None) -> None:
+    def _store(self, columns: Columns, env_ids: list[int] | None) -> None:
         rows = ... if env_ids is None else self.definition.rows_of(env_ids)
         for column, array, values in zip(self.plan.actions, self._actions, columns, strict=True):
             array[rows] = values
             if not self._small:
                 self.runner.point(column, array)
 
-    def play(self, columns: list[Any], env_ids: list[int] | None) -> None:
+    def play(self, columns: Columns, frame: Frame, env_ids: list[int] | None) -> None:
         if env_ids is None:
-            self.step(assemble(self.definition.group.action_space, columns))
-            return
+            self.step(assemble(self.definition.group.action_space, columns), frame)
+        else:
+            self._step_some(columns, env_ids)
+
+    @moves_envs
+    def _step_some(self, columns: Columns, env_ids: list[int]) -> None:
         self._store(columns, env_ids)
         ids, span = np.sort(env_ids), slice(control.FIRST_ENV, control.STOP_ENV + 1)
         try:
             for run in np.split(ids, np.flatnonzero(np.diff(ids) > 1) + 1):
                 self.runner.words[span] = run[0], run[-1] + 1
-                self._run(self.buffers.frame, STEP_AND_HOLD)
+                self._run(STEP_AND_HOLD)
                 self._reset_flagged(run[self._flagged[run]])
         finally:
-            self.runner.words[span] = 0, len(self.everyone)
-        self._reporting, self.intact = None, True
+            self.runner.words[span] = 0, self.definition.num_envs
+        self.infos.just_reset = None
 
-    def _run(self, frame: Frame, command: int) -> None:
-        self.intact = False
-        if self._needs_notice:
-            self.runner.give_notice()
-        if self._kernel(self._address, frame.addresses or _locate(frame), command):
+    def _run(self, command: int) -> None:
+        """A command that checks no action, in the current frame."""
+        if self._run_command(self.buffers.frame.address, command) == FAILED:
             raise self.runner.error(self._first_id)
 
     def _flag_for_reset(self, ids: np.ndarray, seeds: Seeds | None) -> None:
-        self.intact = False
+        is_everyone = ids is self.definition.all_ids
+        self.runner.set_uniform("mode", self.buffers.mode)
         self.buffers.clear(ids)
-        self._flagged.fill(ids is self.everyone)
-        if ids is not self.everyone:
+        self._flagged.fill(is_everyone)
+        if not is_everyone:
             self._flagged[ids] = True
         if seeds:
             self.streams.seed(ids, seeds)
-        if seeds and self.streams.schedule is not None:
+        if seeds and self.streams.seed_table is not None:
             seeded = ids[[seed is not None for seed in seeds]]
             self._flagged.view(np.uint8)[seeded] = control.FLAGGED_AND_SEEDED
 
 
-def numeric_leaves(frame: Frame) -> list[np.ndarray]:
-    return [leaf for leaf in frame.leaves[0] if not leaf.dtype.hasobject]
-
-
-def _locate(frame: Frame) -> int:
-    """The address of a table of the frame's addresses, kept on the frame."""
-    frame.table = np.array([address_of(leaf) for leaf in numeric_leaves(frame)], np.int64)
-    frame.addresses = address_of(frame.table)
-    return frame.addresses
+def _default_threads(num_envs: int) -> int:
+    wanted = num_envs // _ENVS_PER_DEFAULT_THREAD
+    return min(wanted, usable_cpus()) if wanted > 1 else 1
 
 
 def _layout(plan: Plan, definition: TrainingDefinition) -> memory.Layout:

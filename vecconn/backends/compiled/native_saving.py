@@ -27,14 +27,14 @@ def _options(env: Environment) -> dict[str, str]:
 
 
 def snapshot(
-    batch: Batch, resets: Resets, mode: int, time_limit: int, reporting: np.ndarray | None
+    batch: Batch, resets: Resets, time_limit: int, just_reset: np.ndarray | None
 ) -> Snapshot:
-    saved = saving.take(batch, mode, time_limit, {"options": resets.held})
+    saved = saving.take(batch, time_limit, {})
     arrays = {f"shared.{name}": array for name, array in _shared_arrays(batch.state).items()}
     for name, (mask, values) in resets.pending.items():
         arrays |= {f"pending.{name}.mask": mask, f"pending.{name}": values}
-    if reporting is not None:
-        arrays["just_reset"] = reporting
+    if just_reset is not None:
+        arrays["just_reset"] = just_reset
     saved.header["options"] = _options(resets.env)
     saved.arrays.update({name: array.copy() for name, array in arrays.items()})
     return saved
@@ -70,10 +70,10 @@ def _check(saved: Snapshot, batch: Batch, objects: dict[int, Values]) -> None:
         raise saving.disagreement(plan.title, differing)
 
 
-def restore(saved: Snapshot, batch: Batch, resets: Resets, mode: int) -> None:
+def restore(saved: Snapshot, batch: Batch, resets: Resets) -> None:
     """Check everything, then write."""
     state, env, own = batch.state, resets.env, batch.state.components.attributes
-    saving.check_identity(saved, saving.identity(batch, mode) | {"options": _options(env)})
+    saving.check_identity(saved, saving.identity(batch) | {"options": _options(env)})
     contents, more = saving.contents_of(saved, state)
     _check(saved, batch, contents.objects)
     shared = {
@@ -91,8 +91,8 @@ def restore(saved: Snapshot, batch: Batch, resets: Resets, mode: int) -> None:
     except BaseException:
         own.update(before)
         raise
-    saving.put_back(saved, batch)
-    resets.pending, resets.held = {}, more.get("options", {})
+    saving.put_back(saved, batch, more)
+    resets.pending = {}
     pending = section(saved, "pending.")
     for name in pending.keys() & state.storage.plain.keys():
         mask = pending[f"{name}.mask"]

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from vecconn.backends.base import Backend
 from vecconn.backends.compiled.comparison import difference
 from vecconn.backends.compiled.state import BatchState, substituted
 from vecconn.backends.compiled.streams import Streams
@@ -33,7 +32,7 @@ class PlainEnvs:
             pairs = (copier.copies[key] for key in constants & copier.copies.keys())
             self._originals.append({id(made): original for original, made in pairs})
         # It is never closed, since its envs share the prototype's resources.
-        self.backend: Backend = SerialBackend([NativeAdapter(env) for env in envs], time_limit)
+        self.backend = SerialBackend([NativeAdapter(env) for env in envs], time_limit)
         for name in state.plan.typed.keys() & prototype._options.keys():  # They may differ by env.
             for env, value in zip(envs, state.storage.plain[name].tolist(), strict=True):
                 setattr(env, name, value)

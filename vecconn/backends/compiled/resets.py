@@ -1,17 +1,16 @@
-"""The seeds and options that wait for the resets of a compiled batch."""
+"""The options of a `@vecconn.compiled` class, in the columns that its kernel applies."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecconn.backends.base import OptionsByEnv
 from vecconn.backends.compiled.attributes import Attributes
 from vecconn.backends.compiled.state import BatchState
 from vecconn.backends.compiled.storage import address_of
 from vecconn.backends.compiled.streams import Streams
 from vecconn.compiler.launcher import control
-from vecconn.core.seeding import Seeds
+from vecconn.core.schedule import OptionsByEnv, Schedule
 from vecconn.environment.base import Environment, has_own_set_options
 from vecconn.environment.options import episode_options, parse_options
 
@@ -33,18 +32,22 @@ class Resets:
     """The kernel applies what waits, except for a class's own `set_options`, which is Python.
 
     Attributes:
-        pending: The options that change at a next reset.
-        held: By env, the options for its own `set_options`.
+        pending: The option fields that change at a next reset. The options for a class's own
+            `set_options` stay in the schedule.
     """
 
     def __init__(
-        self, env: Environment, state: BatchState, attributes: Attributes, streams: Streams
+        self,
+        env: Environment,
+        state: BatchState,
+        attributes: Attributes,
+        streams: Streams,
+        schedule: Schedule,
     ) -> None:
         self._state, self._attributes, self._streams = state, attributes, streams
-        self.env = env
+        self.env, self._schedule = env, schedule
         self.has_own = has_own_set_options(self.env)
         self.pending: dict[str, Pending] = {}
-        self.held: dict[int, dict[str, Any]] = {}
         self.is_waiting = False
 
     def parse(self, env_ids: np.ndarray, options: OptionsByEnv, lasting: bool) -> list[Change]:
@@ -70,9 +73,8 @@ class Resets:
     def set_options(self, env_ids: np.ndarray, options: OptionsByEnv) -> None:
         for change in self.parse(env_ids, options, lasting=True):
             self.postpone(change)
-        for env, given in zip(env_ids.tolist() if self.has_own else (), options, strict=False):
-            if given:
-                self.held.setdefault(env, {}).update(given)
+        if self.has_own:
+            self._schedule.set_options(env_ids.tolist(), options)
         self.publish()
 
     def postpone(self, change: Change) -> None:
@@ -89,17 +91,7 @@ class Resets:
         """Drop what waits for one option, or for all."""
         for each in self.pending.keys() & {name} if name else self.pending:
             self.pending[each].mask[env_ids] = False
-        for env in env_ids.tolist() if self.held else ():
-            kept = {
-                key: value
-                for key, value in self.held.pop(env, {}).items()
-                if name not in (None, key)
-            }
-            self.held |= {env: kept} if kept else {}
-
-    def set_seeds(self, schedules: Mapping[int, Seeds]) -> None:
-        self._streams.update_schedules(schedules)
-        self.publish()
+        self._schedule.forget_options(env_ids.flat, name)
 
     def publish(self) -> None:
         """Tell the kernel what waits."""
@@ -113,14 +105,14 @@ class Resets:
             column = state.storage.plain[name]
             rows.append([*map(address_of, (mask, values, column)), column.strides[0]])
         runner.set_table(control.CHANGES, np.array(rows, np.int64))
-        runner.set_table(control.SCHEDULE, self._streams.schedule)
+        runner.set_table(control.SCHEDULE, self._streams.seed_table)
         runner.words[control.NUM_CHANGES] = len(rows)
-        self.is_waiting = bool(rows) or self._streams.schedule is not None
+        self.is_waiting = bool(rows) or self._streams.seed_table is not None
 
     def begin_episodes(
         self, env_ids: np.ndarray, options: OptionsByEnv | None, changes: Sequence[Change]
     ) -> None:
-        """Apply the held options, and then those for this episode, which the next reset undoes."""
+        """Apply the lasting options, then those for this episode, which the next reset undoes."""
         if self.has_own:
             for env, given in zip(env_ids.tolist(), options or [None] * len(env_ids), strict=True):
                 self._call_own(env, episode_options(self.env, given))
@@ -131,7 +123,7 @@ class Resets:
             self.publish()
 
     def _call_own(self, env: int, episode: Mapping[str, Any]) -> None:
-        if lasting := self.held.pop(env, None):
+        if lasting := self._schedule.take_options(env):
             self._attributes.get_attr([env], "set_options", ((lasting,), {}))
         if not episode:
             return

@@ -3,7 +3,8 @@
 import logging
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,17 +15,18 @@ from vecconn.compiler.launcher.plan import Column
 from vecconn.compiler.loading import loaded, runtime
 from vecconn.core import memory
 
+Run = Callable[[int, int], int]
 # With fewer envs a thread than this, handing work over costs more than it saves.
 _ENVS_PER_THREAD = 4096
 _ENTRY_POINTS = {
     control.STEP_TILE: "step_tile",
-    control.ATTEND_TILE: "attend_tile",
+    control.BOUNDARY_TILE: "boundary_tile",
     control.HAS_INVALID_ACTION: "has_invalid_action",
 }
 
 
 class Runner:
-    """Owns the control words. `run(address, frame, command)` runs a command.
+    """Owns the control words. `run(frame_address, command)` returns a command's outcome.
 
     Args:
         columns: The arrays of the plan's columns, by name.
@@ -32,15 +34,15 @@ class Runner:
 
     def __init__(self, storage: Storage, columns: Mapping[str, np.ndarray], threads: int) -> None:
         self.kernel = kernel = storage.kernel
-        self.run, self.obstacle = runtime().run, kernel.obstacle
-        self.loggers = [each for each in kernel.tokens if isinstance(each, logging.Logger)]
+        self.obstacle = kernel.obstacle
+        loggers = [each for each in kernel.tokens if isinstance(each, logging.Logger)]
         num_envs = len(columns["flagged"])
         self.threads = threads = max(1, min(threads, num_envs // _ENVS_PER_THREAD))
         self._places = {c.name: control.COLUMNS + 2 * i for i, c in enumerate(kernel.columns)}
         lines = control.COLUMNS + -(-len(kernel.columns) // 4) * 8
         layout = {"words": ((lines + threads * control.THREAD_WORDS,), np.dtype(np.int64))}
         self.words = words = memory.allocate(layout)["words"]
-        self.address, self._words = address_of(words), words.data
+        self._words = words.data
         words[control.NUM_ENVS] = words[control.STOP_ENV] = num_envs
         words[control.THREADS], words[control.LINES] = threads, lines
         words[control.OBSERVATIONS] = len(storage.plan.observations)
@@ -50,13 +52,19 @@ class Runner:
         # The kernel holds raw addresses, so the arrays must be kept alive here.
         self._kept: dict[object, object] = {"storage": storage}
         self._link(storage, {**columns, **storage.columns})
-        self.bells = [threading.Lock() for _ in range(threads - 1)]
-        stop = threading.Event()
-        for thread, bell in enumerate(self.bells, 1):
-            bell.acquire()
-            arguments = (self.run, words, thread, bell, stop)
+        run = partial(runtime().run, address_of(words))
+        wake_locks, stop = [threading.Lock() for _ in range(threads - 1)], threading.Event()
+        for thread, wake_lock in enumerate(wake_locks, 1):
+            wake_lock.acquire()
+            arguments = (run, words, thread, wake_lock, stop)
             threading.Thread(target=_help, args=arguments, name="vecconn", daemon=True).start()
-        self.close = weakref.finalize(self, _stop, self.bells, stop, blocks[:, control.SCRATCH :])
+        self.run: Run = run
+        if wake_locks:
+            self.run = partial(_run_with_helpers, self.run, wake_locks)
+        if loggers:
+            level = words[self._places["log_level"] :][:1]
+            self.run = partial(_run_with_log_level, self.run, loggers, level)
+        self.close = weakref.finalize(self, _stop, wake_locks, stop, blocks[:, control.SCRATCH :])
 
     def _link(self, storage: Storage, arrays: Mapping[str, np.ndarray]) -> None:
         code = loaded(self.kernel.code)
@@ -77,12 +85,6 @@ class Runner:
         self.set_uniform("python", self._python_calls.address)
         self.set_uniform("grow", runtime().grow)
         self.set_uniform("pool", address_of(storage.pool))
-
-    def give_notice(self) -> None:
-        """Before a command: wake the helper threads, and tell the code what is being logged."""
-        ring(self.bells)
-        if self.loggers:
-            self.set_uniform("log_level", min(each.getEffectiveLevel() for each in self.loggers))
 
     def point(self, column: Column, array: np.ndarray) -> None:
         """Use this array for a column."""
@@ -126,25 +128,38 @@ class Runner:
         return error
 
 
-def ring(bells: list[threading.Lock]) -> None:
-    for bell in bells:
-        if bell.locked():
-            bell.release()
+def _run_with_helpers(run: Run, wake_locks: list[threading.Lock], frame: int, command: int) -> int:
+    _wake(wake_locks)
+    return run(frame, command)
 
 
-def _stop(bells: list[threading.Lock], stop: threading.Event, scratch: np.ndarray) -> None:
+def _run_with_log_level(
+    run: Run, loggers: Sequence[logging.Logger], level: np.ndarray, frame: int, command: int
+) -> int:
+    """The code skips the messages that no logger would take."""
+    level[0] = min(logger.getEffectiveLevel() for logger in loggers)
+    return run(frame, command)
+
+
+def _wake(wake_locks: list[threading.Lock]) -> None:
+    for wake_lock in wake_locks:
+        if wake_lock.locked():
+            wake_lock.release()
+
+
+def _stop(wake_locks: list[threading.Lock], stop: threading.Event, scratch: np.ndarray) -> None:
     stop.set()
-    ring(bells)
+    _wake(wake_locks)
     runtime().release(address_of(scratch), len(scratch), scratch.strides[0])
 
 
 def _help(
-    run: Callable[[int, int, int], int],
+    run: Run,
     words: np.ndarray,
     thread: int,
-    bell: threading.Lock,
+    wake_lock: threading.Lock,
     stop: threading.Event,
 ) -> None:
-    address = address_of(words)
-    while bell.acquire() and not stop.is_set():
-        run(address, 0, control.HELP + thread)
+    """`words` is only kept alive here."""
+    while wake_lock.acquire() and not stop.is_set():
+        run(0, control.HELP + thread)

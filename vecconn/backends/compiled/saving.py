@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from vecconn.backends.compiled import encoding
-from vecconn.backends.compiled.driver import numeric_leaves
 from vecconn.backends.compiled.state import BatchState, Contents, PlainValues
 from vecconn.backends.compiled.storage import Values
 from vecconn.backends.compiled.streams import Streams
@@ -21,6 +20,7 @@ from vecconn.compiler.schema.reader import deep_recursion
 from vecconn.core import episodes
 from vecconn.core.buffers import COLUMNS, Buffers
 from vecconn.core.objects import walk
+from vecconn.core.schedule import Schedule
 
 Arrays = dict[str, np.ndarray]
 # By env, values by name.
@@ -33,6 +33,7 @@ class Batch(NamedTuple):
     buffers: Buffers
     state: BatchState
     streams: Streams
+    schedule: Schedule
 
 
 def engine_arrays(batch: Batch) -> Arrays:
@@ -40,18 +41,18 @@ def engine_arrays(batch: Batch) -> Arrays:
     infos = [*plan.infos, *(plan.finals[column] for column in plan.infos)]
     names = [*COLUMNS, "streams", "seeds", *(each.name for each in infos)]
     arrays = {name: buffers.columns[name] for name in names}
-    frames = numeric_leaves(buffers.frame), numeric_leaves(buffers.final)
+    frames = buffers.frame.numeric_leaves(), buffers.final.numeric_leaves()
     for column, current, final in zip(plan.observations, *frames, strict=True):
         arrays |= {column.name: current, plan.finals[column].name: final}
     return arrays
 
 
-def identity(batch: Batch, mode: int) -> dict[str, object]:
+def identity(batch: Batch) -> dict[str, object]:
     """What a batch must have in common with a snapshot to go on from it."""
     return {
         "environment": batch.state.plan.title,
         "num_envs": batch.state.size,
-        "autoreset_mode": episodes.MODES[mode].value,
+        "autoreset_mode": episodes.MODES[batch.buffers.mode].value,
     }
 
 
@@ -127,9 +128,10 @@ def section(saved: Snapshot, prefix: str) -> Arrays:
     return {n.removeprefix(prefix): a for n, a in saved.arrays.items() if n.startswith(prefix)}
 
 
-def take(batch: Batch, mode: int, time_limit: int, more: Mapping[str, ByEnv]) -> Snapshot:
+def take(batch: Batch, time_limit: int, more: Mapping[str, ByEnv]) -> Snapshot:
     """`more` is other Python data, which `contents_of` gives back."""
-    state, schedules = batch.state, batch.streams.remaining()
+    batch.streams.record_scheduled()
+    state, schedules = batch.state, batch.schedule.remaining_seeds()
     contents, held = state.contents(), state.storage.kernel.attributes
     # What only Python code uses may be a window or the like, and no part of an episode.
     envs = {
@@ -137,10 +139,10 @@ def take(batch: Batch, mode: int, time_limit: int, more: Mapping[str, ByEnv]) ->
         for env, own in contents.objects.items()
     }
     arrays = engine_arrays(batch) | encoded(
-        state, "objects", {"envs": envs, **more}, contents.tables
+        state, "objects", {"envs": envs, "options": batch.schedule.options, **more}, contents.tables
     )
     arrays |= {f"self.{name}": column.array for name, column in contents.columns.items()}
-    header = identity(batch, mode) | {
+    header = identity(batch) | {
         "time_limit": time_limit,
         "schedules": list(schedules.items()),
         "large_seeds": list(batch.streams.large_seeds.items()),
@@ -159,9 +161,11 @@ def contents_of(saved: Snapshot, state: BatchState) -> tuple[Contents, dict[str,
     return Contents(columns, parts.pop("envs", {}), tables), parts
 
 
-def put_back(saved: Snapshot, batch: Batch) -> None:
+def put_back(saved: Snapshot, batch: Batch, more: Mapping[str, ByEnv]) -> None:
     """The engine's own part, once the attributes are in place."""
     for name, array in engine_arrays(batch).items():
         array[...] = saved.arrays[name]
     batch.streams.large_seeds = dict(saved.header["large_seeds"])
-    batch.streams.set_schedules(dict(saved.header["schedules"]))
+    batch.schedule.seeds, batch.schedule.options = {}, more.get("options", {})
+    seeds = dict(saved.header["schedules"])
+    batch.streams.set_seeds(list(seeds), list(seeds.values()))

@@ -1,13 +1,16 @@
 """The random streams of a compiled batch, their seeds, and the seeds still to come."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
 from vecconn.backends.compiled.storage import address_of
 from vecconn.compiler.launcher import control
 from vecconn.compiler.loading import runtime
+from vecconn.core.buffers import Buffers
+from vecconn.core.definition import EnvIds
+from vecconn.core.schedule import Schedule
 from vecconn.core.seeding import STREAM_WORDS, Seeds, generator_of, stream_of
 
 # Where the column has these, the seed is in `large_seeds`, or is the last taken from a schedule.
@@ -30,18 +33,19 @@ class Streams:
     Attributes:
         large_seeds: The `np_random_seed` of envs where it does not fit the column.
         is_seeded: Set for an env that takes a seed from its schedule, for its `reset` to see.
-        schedule: What the kernel takes seeds from at a reset; None if no env has any left.
+        seed_table: The schedule's seeds as the kernel takes them; None if no env has any left.
+        largest_scheduled: The largest of those.
     """
 
-    def __init__(self, columns: dict[str, np.ndarray], everyone: np.ndarray) -> None:
+    def __init__(self, buffers: Buffers, schedule: Schedule) -> None:
+        columns, everyone, self._schedule = buffers.columns, buffers.definition.all_ids, schedule
         self._words, self._seeds, self._used = (
             columns[n] for n in ("streams", "seeds", "seeds_used")
         )
         self.is_seeded = columns["is_seeded"]
         self.large_seeds: dict[int, int] = {}
-        self.schedule: np.ndarray | None = None
-        self._scheduled: list[int | None] = []
-        self._next_rows = self._stop_rows = self._rows = np.zeros(0, np.int64)
+        self.seed_table: np.ndarray | None = None
+        self.largest_scheduled = 0
         first = random.SystemRandom().getrandbits(62)
         self.seed(everyone, range(first, first + len(everyone)))
 
@@ -75,44 +79,39 @@ class Streams:
 
     def seed_of(self, env: int) -> int:
         seed = self._seeds.item(env)
-        if seed == _SCHEDULED and self.schedule is not None:
-            taken = reversed(self._scheduled[: self._next_rows[env]])
-            return next(seed for seed in taken if seed is not None)
+        if seed == _SCHEDULED:
+            return self._schedule.last_seed(env)
         return self.large_seeds[env] if seed == _ELSEWHERE else seed
 
-    def remaining(self) -> dict[int, Seeds]:
-        """The seeds that envs have left. The column of seeds then no longer needs the schedule."""
-        if self.schedule is None:
-            return {}
+    def record_scheduled(self) -> None:
+        """Note the seeds that only the schedule knows, before that is replaced or saved."""
         for env in np.flatnonzero(self._seeds == _SCHEDULED).tolist():
             self.large_seeds[env], self._seeds[env] = self.seed_of(env), _ELSEWHERE
-        left = np.flatnonzero(self._next_rows < self._stop_rows).tolist()
-        return {env: self._scheduled[self._next_rows[env] : self._stop_rows[env]] for env in left}
 
-    def largest_scheduled(self) -> int:
-        return max(filter(None, self._scheduled), default=0)
-
-    def update_schedules(self, schedules: Mapping[int, Seeds]) -> None:
-        merged = self.remaining() | dict(schedules)
-        self.set_schedules({env: seeds for env, seeds in merged.items() if len(seeds)})
-
-    def set_schedules(self, schedules: Mapping[int, Seeds]) -> None:
-        """Replace all. An entry that is None lets the env's stream go on."""
-        self._scheduled = [seed for seeds in schedules.values() for seed in seeds]
-        if not self._scheduled:
-            self.schedule = None
+    def set_seeds(self, env_ids: EnvIds, seeds: Sequence[Seeds]) -> None:
+        """Change the schedule, and `seed_table` with it."""
+        self.record_scheduled()
+        self._schedule.set_seeds(env_ids, seeds)
+        remaining = self._schedule.remaining_seeds()
+        listed = [seed for own in remaining.values() for seed in own]
+        numbers = [seed or 0 for seed in listed]
+        self.seed_table, self.largest_scheduled = None, max(numbers, default=0)
+        if not listed:
             return
-        self._next_rows, self._stop_rows = np.zeros((2, len(self._seeds)), np.int64)
-        stops = np.cumsum([len(seeds) for seeds in schedules.values()])
-        self._stop_rows[list(schedules)], self._next_rows[list(schedules)] = stops, [0, *stops[:-1]]
-        seeds = [seed or 0 for seed in self._scheduled]
-        shown = np.array([min(seed, _SCHEDULED) for seed in seeds], np.uint64)
-        self._rows = np.column_stack([_streams_of(seeds), shown])
-        self._rows[[seed is None for seed in self._scheduled]] = 0
-        parts = {
-            **{control.NEXT_ROWS: self._next_rows, control.STOP_ROWS: self._stop_rows},
-            **{control.ROWS: self._rows, control.STREAMS: self._words},
-            **{control.SEEDS: self._seeds, control.SEEDS_USED: self._used},
+        next_rows, stop_rows = np.zeros((2, len(self._seeds)), np.int64)
+        stops = np.cumsum([len(own) for own in remaining.values()])
+        stop_rows[list(remaining)], next_rows[list(remaining)] = stops, [0, *stops[:-1]]
+        shown = np.array([min(seed, _SCHEDULED) for seed in numbers], np.uint64)
+        rows = np.column_stack([_streams_of(numbers), shown])
+        rows[[seed is None for seed in listed]] = 0
+        # The table holds raw addresses, so its arrays must be kept.
+        self._parts = parts = {
+            control.NEXT_ROWS: next_rows,
+            control.STOP_ROWS: stop_rows,
+            control.ROWS: rows,
+            control.STREAMS: self._words,
+            control.SEEDS: self._seeds,
+            control.SEEDS_USED: self._used,
             control.IS_SEEDED: self.is_seeded,
         }
-        self.schedule = np.array([address_of(parts[word]) for word in sorted(parts)], np.int64)
+        self.seed_table = np.array([address_of(parts[word]) for word in sorted(parts)], np.int64)

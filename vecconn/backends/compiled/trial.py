@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from gymnasium import spaces
 
-from vecconn.backends.base import Backend
+from vecconn.backends.base import Backend, FailedPartWay
 from vecconn.backends.compiled.comparison import difference
+from vecconn.backends.serial import SerialBackend
 from vecconn.core.definition import AgentGroup
 from vecconn.core.spaces import Leaf
 
@@ -43,9 +44,9 @@ def _group_actions(backend: Backend, group: AgentGroup, seed: int) -> object:
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return actions
     count = int(np.sum(space.n if isinstance(space, spaces.Discrete) else space.nvec))
-    rows = backend.definition.rows_of(range(backend.definition.num_envs), group)
+    rows = backend.buffers.definition.rows_of(range(backend.buffers.definition.num_envs), group)
     masks = np.ones((len(rows), count))
-    for mask, info in zip(masks, backend.row_infos(rows.tolist()), strict=True):
+    for mask, info in zip(masks, backend.infos.by_row(rows.tolist()), strict=True):
         if np.size(info.get("action_mask", ())) == count:
             mask[:] = np.ravel(info["action_mask"])
     return _allowed(space, masks, np.random.default_rng(seed).random(masks.shape))
@@ -53,14 +54,14 @@ def _group_actions(backend: Backend, group: AgentGroup, seed: int) -> object:
 
 def random_actions(backend: Backend, seed: int) -> object:
     """They keep to each row's `action_mask`, if its info has one."""
-    groups = backend.definition.groups
+    groups = backend.buffers.definition.groups
     actions = {name: _group_actions(backend, group, seed) for name, group in groups.items()}
     return actions if len(actions) > 1 else next(iter(actions.values()))
 
 
 def observations_of(backend: Backend) -> Iterator[tuple[Leaf, np.ndarray, np.ndarray]]:
     """Each leaf, with its values in the rows that have an observation, and those rows."""
-    buffers, definition = backend.buffers, backend.definition
+    buffers, definition = backend.buffers, backend.buffers.definition
     for group, columns in zip(definition.groups.values(), buffers.frame.leaves, strict=True):
         rows = definition.rows_of(range(definition.num_envs), group)
         shown = (buffers.active | buffers.alive)[rows]
@@ -76,7 +77,7 @@ def _results(backend: Backend) -> dict[str, object]:
     for leaf, values, _ in observations_of(backend):
         name = f"`{leaf.label('observation')}`"
         found[f"{name} in {leaf.space}" if name in found else name] = values
-    return found | {f"info {key!r}": column for key, column in backend.infos().items()}
+    return found | {f"info {key!r}": column for key, column in backend.infos.batched().items()}
 
 
 def results_differ(first: Backend, second: Backend, tolerance: float) -> Difference | None:
@@ -90,26 +91,27 @@ def results_differ(first: Backend, second: Backend, tolerance: float) -> Differe
 
 def fill_next_observations(backend: Backend, value: int, is_reset: bool) -> None:
     """An env finds these on entry."""
-    frame = backend.buffers.frame
-    for group in (frame if is_reset else frame.next).leaves:
-        for column in group:
-            if not column.dtype.hasobject:
-                column[...] = value
+    frame = backend.buffers.frame if is_reset else backend.buffers.spare_frame()
+    for column in frame.numeric_leaves():
+        column[...] = value
 
 
 def advance(backend: Backend, actions: object, seed: int) -> None:
     """Step, or with no actions reset."""
-    count = backend.definition.num_envs
-    if actions is None:
-        backend.reset(range(count), range(seed, seed + count), None)
-    else:
-        backend.step(actions)
+    count = backend.buffers.definition.num_envs
+    try:
+        if actions is None:
+            backend.reset(range(count), range(seed, seed + count), None)
+        else:
+            backend.step(actions, backend.buffers.spare_frame())
+    except FailedPartWay as failure:
+        failure.raise_error()
 
 
 class PlainEnvs(Protocol):
     """Python envs that start as those of a compiled batch do."""
 
-    backend: Backend
+    backend: SerialBackend
 
     def was_repeatable(self) -> bool:
         """False if the last move took entropy from the system, or read a clock."""
@@ -126,7 +128,7 @@ class Trial:
 
     def __init__(self, compiled: Backend, plain: PlainEnvs) -> None:
         self._compiled, self._envs, self._plain = compiled, plain, plain.backend
-        self._plain.mode = compiled.mode
+        self._plain.buffers.mode = compiled.buffers.mode
         self.episodes = 0
 
     def play(self, steps: int, seed: int) -> Mismatch | None:

@@ -4,17 +4,19 @@ import contextlib
 import os
 import pickle
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing import TimeoutError
 from typing import Any
 from unittest import mock
 
 import cloudpickle
 
+from vecconn.backends.base import FailedPartWay
+from vecconn.backends.protocols import Remote, Result, Share
+from vecconn.backends.specs import BatchSpec
 from vecconn.backends.workers.failures import Failure, WorkerError, first_of
-from vecconn.backends.workers.host import Host, Reply, registered_specs
-from vecconn.backends.workers.pool import Pool
-from vecconn.backends.workers.recipes import Recipe
+from vecconn.backends.workers.handler import Handler, Reply, registered_specs
+from vecconn.backends.workers.pool import Pool, Request
 from vecconn.backends.workers.worker import Worker
 from vecconn.core.arguments import worker_count
 from vecconn.core.system import require
@@ -30,13 +32,12 @@ class _Actor:
     """One message each way, as bytes: Ray's own serialiser is slow on many small arrays."""
 
     def __init__(self) -> None:
-        self._host = Host()
+        self._handler = Handler()
 
     def answer(self, message: bytes) -> bytes:
         try:
-            method, arguments = pickle.loads(message)
-            return cloudpickle.dumps(getattr(self._host, method)(*arguments))
-        except Exception as error:
+            return cloudpickle.dumps(self._handler.answer(message))
+        except (Exception, FailedPartWay) as error:
             return cloudpickle.dumps(Reply(failure=Failure(error)))
 
     def ping(self) -> None:
@@ -49,10 +50,10 @@ class ActorWorker(Worker):
         self._class, self._start_timeout = actor_class, start_timeout
         self.actor: Any = None
 
-    def start(self, recipe: Recipe) -> None:
-        self.actor = self._class.remote()
+    def start(self, spec: BatchSpec) -> None:
+        self.actor, self.lost = self._class.remote(), None
         self._placed = self.actor.ping.remote(), time.monotonic() + self._start_timeout
-        self.submit("build", recipe, registered_specs())
+        self.submit("build", spec, registered_specs())
 
     def send(self, message: bytes) -> None:
         if not self.lost:
@@ -85,15 +86,14 @@ class ActorWorker(Worker):
             ray.kill(actor)
 
 
-class ActorPool(Pool):
+class ActorPool(Pool[ActorWorker], Remote):
     name = "ray"
-    is_remote = True
     # The pools on a Ray that one of them started. The last to close shuts it down.
     _local_users = 0
 
     def __init__(
         self,
-        recipe: Recipe,
+        spec: BatchSpec,
         num_workers: int | str = "auto",
         max_restarts: int = 0,
         step_timeout: float | None = None,
@@ -119,7 +119,7 @@ class ActorPool(Pool):
                     "Lower `num_workers`, or call ray.init on a larger cluster first."
                 )
             super().__init__(
-                recipe, count or max(1, int(cpus / (each or 1))), max_restarts, step_timeout
+                spec, count or max(1, int(cpus / (each or 1))), max_restarts, step_timeout
             )
         except BaseException:
             self.close()
@@ -128,8 +128,18 @@ class ActorPool(Pool):
     def make_worker(self, share: range) -> ActorWorker:
         return ActorWorker(share, self._class, self._start_timeout)
 
-    def wait_for_any(self, workers: list[Any], timeout: float) -> None:
+    def wait_for_any(self, workers: list[ActorWorker], timeout: float) -> None:
         ray.wait([worker.future for worker in workers], timeout=timeout)
+
+    def run_on_shares(self, function: Callable[[Share], Result]) -> list[Result | None]:
+        self._begin_request()
+        return self._moving(self._run, function)
+
+    def _run(self, function: Callable[[Share], Result]) -> list[Result | None]:
+        self._begin_move(Request("run", self._whole))
+        for worker in self.workers:
+            worker.submit("run", function, worker.share)
+        return self._finish_move(None)
 
     def close(self) -> None:
         errors = []

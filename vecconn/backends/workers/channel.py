@@ -1,23 +1,29 @@
 """The line between the parent and one worker process.
 
-The truth is in shared words: the parent raises `TICKET`, and the worker sets `FINISHED` to it. The
-semaphores only wake the other side, so one that rings twice, or not at all after a Ctrl-C, can
-never pass off an old reply as new.
+The truth is in shared words: the parent raises `TICKET`, and the worker sets `FINISHED` to it. Each
+side watches for a moment and then sleeps, the worker on a semaphore and the parent on a pipe, since
+macOS has no timed wait for a semaphore. Those only wake the other side, so a signal that comes
+twice, or not at all after a Ctrl-C, can never pass off an old reply as new.
 """
 
-import dataclasses
 import os
+import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from vecconn.backends.workers.sharing import SharedBlock
 from vecconn.core.definition import TrainingDefinition
 from vecconn.core.spaces import OBJECT, Leaf
 
-# With `ANNOUNCE`, the worker also writes to its pipe, since one can wait for any of several pipes.
-TICKET, COMMAND, FRAME, ANNOUNCE, REQUEST_SIZE = range(5)
-FINISHED, REPLY_SIZE, HOLDS_PERMIT, IMPORTING = range(8, 12)
+# Of the columns of a batch of actions.
+Dtypes = tuple[np.dtype[np.generic], ...]
+
+# The parent writes the first cache line, and the worker the second.
+TICKET, COMMAND, FRAME, PARENT_SLEEPS, REQUEST_SIZE = range(5)
+FINISHED, REPLY_SIZE, HOLDS_PERMIT = range(8, 11)
 # A mailbox follows the words. A message that does not fit takes the pipe, and has this size.
 PIPED = -1
 _WORD_BYTES, _MAILBOX_BYTES = 128, 2**14
@@ -33,36 +39,44 @@ _yield = getattr(os, "sched_yield", lambda: time.sleep(0))
 ITEM_BYTES = 8
 
 
-@dataclasses.dataclass
 class Channel:
-    memory: Any
-    request: Any
-    reply: Any
-    permits: Any
+    """One side's view of the words and the mailbox of a worker."""
 
-    def views(self) -> tuple[memoryview, memoryview]:
-        """The words and the mailbox."""
-        whole = memoryview(self.memory).cast("B")
-        return whole[:_WORD_BYTES].cast("q"), whole[_WORD_BYTES:]
+    def __init__(self, block: SharedBlock, index: int) -> None:
+        whole = memoryview(block.buffer)[index * BYTES : (index + 1) * BYTES]
+        self.words, self.mailbox = whole[:_WORD_BYTES].cast("q"), whole[_WORD_BYTES:]
+        self._lock = threading.Lock()
+
+    def fence(self) -> None:
+        """Keep the reads and writes before this ahead of those after it, which ARM would not.
+
+        Python has no barrier of its own, but to release a lock and then take it is one.
+        """
+        with self._lock:
+            pass
+        with self._lock:
+            pass
+
+    def has_finished(self) -> bool:
+        return self.words[FINISHED] == self.words[TICKET]
+
+    def post(self, message: bytes) -> int:
+        """Put a message into the mailbox if it fits. Returns its size, or `PIPED`."""
+        if len(message) > _MAILBOX_BYTES:
+            return PIPED
+        self.mailbox[: len(message)] = message
+        return len(message)
 
 
-def post(mailbox: memoryview, message: bytes) -> int:
-    """Put a message into the mailbox if it fits. Returns its size, or `PIPED`."""
-    if len(message) > _MAILBOX_BYTES:
-        return PIPED
-    mailbox[: len(message)] = message
-    return len(message)
-
-
-def spin(acquire: Any) -> bool:
-    """Try a semaphore for a moment, without sleeping."""
-    if acquire(False):
+def spin(is_ready: Callable[[], bool]) -> bool:
+    """Watch for a moment, without sleeping."""
+    if is_ready():
         return True
     until = time.perf_counter() + _SPIN_SECONDS
     while time.perf_counter() < until:
         for _ in range(4):
             _yield()
-            if acquire(False):
+            if is_ready():
                 return True
     return False
 
@@ -90,7 +104,7 @@ def fits(leaf: Leaf, column: Any) -> bool:
     )
 
 
-def action_views(columns: dict[str, np.ndarray], dtypes: tuple[Any, ...]) -> list[np.ndarray]:
+def action_views(columns: dict[str, np.ndarray], dtypes: Dtypes) -> list[np.ndarray]:
     """The action columns in these dtypes. A row's place does not depend on them."""
     views = []
     for index, dtype in enumerate(dtypes):

@@ -7,6 +7,8 @@ from typing import Any
 
 import cloudpickle
 
+from vecconn.backends.base import FailedPartWay
+
 
 class WorkerError(RuntimeError):
     """A worker crashed, hung, or raised something that cannot be rebuilt here."""
@@ -16,6 +18,8 @@ class Failure:
     """An exception in a form that always survives pickling."""
 
     def __init__(self, error: BaseException) -> None:
+        if isinstance(error, FailedPartWay):
+            error = error.error  # The parent knows which of its requests move envs.
         self.summary = f"{type(error).__name__}: {error}"
         self.notes = list(getattr(error, "__notes__", ()))
         self.trace = "".join(traceback.format_exception(error))

@@ -5,274 +5,319 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from multiprocessing import TimeoutError
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from vecconn.backends.base import NO_IDS, Backend, OptionsByEnv
-from vecconn.backends.workers.crew import Crew
+from vecconn.backends.base import FailedPartWay
+from vecconn.backends.protocols import Attributes, FirstReady, NonBlocking, Scheduling
 from vecconn.backends.workers.failures import WorkerError, first_of
+from vecconn.backends.workers.supervisor import OwnWorker, Part, Supervisor
 from vecconn.backends.workers.worker import Worker, message_of
-from vecconn.core.definition import spread
+from vecconn.core.actions import Columns, checked_columns
+from vecconn.core.buffers import NO_IDS, Frame
+from vecconn.core.definition import EnvIds, spread
+from vecconn.core.schedule import OptionsByEnv
 from vecconn.core.seeding import Seeds
-from vecconn.environment.adapters.team import Arguments, EnvIds
+from vecconn.environment.adapters.env_list import Arguments
 
+Result = TypeVar("Result")
 _PLAIN = {bool, int, float, str, type(None)}
+# How often a first-ready wait looks for workers that have died or hung.
+_POLL_SECONDS = 0.1
 
 
-class Pool(Crew):
-    # The kind of request under way, its workers, and what `wait` needs to complete it.
-    _pending: tuple[str, list[Worker], Any] = ("", [], None)
+class Request(NamedTuple):
+    """What the workers were last asked. `resets` has each one's arguments, in case it is lost."""
+
+    kind: Literal["step", "reset", "run", "call"]
+    parts: list[Part]
+    resets: dict[Worker, tuple[object, ...]] = {}
+
+
+class Pool(Supervisor[OwnWorker], Attributes, Scheduling, FirstReady, NonBlocking):
+    _request = Request("call", [])
     # Envs that were restarted while the trainer held their old observations.
     _stale = NO_IDS
 
     @cached_property
     def _widths(self) -> list[int]:
         """How many rows each env has in each column of actions."""
-        groups = self.definition.groups.values()
+        groups = self.buffers.definition.groups.values()
         return [len(group.agents) for group in groups for _ in group.action_leaves]
 
     @abc.abstractmethod
-    def wait_for_any(self, workers: list[Any], timeout: float) -> None:
+    def wait_for_any(self, workers: list[OwnWorker], timeout: float) -> None:
         """Return when one of these may have finished, or after the time-out."""
 
-    def submit_step(self, columns: list[Any]) -> None:
+    def submit_step(self, columns: Columns) -> None:
         for worker in self.workers:
             first, stop = worker.share.start, worker.share.stop
             parts = [
-                column[first * n : stop * n]
-                for column, n in zip(columns, self._widths, strict=True)
+                column[first * width : stop * width]
+                for column, width in zip(columns, self._widths, strict=True)
             ]
             worker.submit("play", parts, None)
 
-    def submit_some(self, worker: Any, columns: list[Any], env_ids: np.ndarray) -> None:
+    def submit_some(self, worker: OwnWorker, columns: Columns, env_ids: np.ndarray) -> None:
         worker.submit("play", columns, (env_ids - worker.share.start).tolist())
 
-    def step(self, actions: Any) -> None:
-        self.start_step(actions)
-        self.wait()
+    def _moving(self, method: Callable[..., Result], *arguments: object) -> Result:
+        """`moves_envs`, for a pool, which must remember a failure until the next full reset."""
+        try:
+            return method(*arguments)
+        except BaseException as error:
+            self._has_failed = True
+            raise FailedPartWay(error) from error
 
-    def start_step(self, actions: Any) -> None:
-        columns = self.checked_columns(actions, self.everyone)
-        self._begin()
-        buffers = self.buffers
-        self.intact, self.restarted_ids = False, NO_IDS
-        buffers.frame = buffers.frame.next
-        buffers.forget_finals(None)
-        self._pending = "step", self.workers, None
+    # In lock-step.
+
+    def step(self, actions: object, frame: Frame, waits: bool = True) -> None:
+        everyone = self.buffers.definition.all_ids
+        columns = checked_columns(self.buffers, actions, everyone, self.traits.checks_actions)
+        self._begin_request()
+        self._moving(self._step, columns, frame, waits)
+
+    def start_step(self, actions: object, frame: Frame) -> None:
+        self.step(actions, frame, waits=False)
+
+    def _step(self, columns: Columns, frame: Frame, waits: bool) -> None:
+        self._begin_move(self._step_request)
+        self.buffers.frame = frame
         self.submit_step(columns)
+        if waits:
+            self._finish_move(None)
 
-    def reset(self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None) -> None:
-        self.start_reset(env_ids, seeds, options)
-        self.wait()
+    @cached_property
+    def _step_request(self) -> Request:
+        return Request("step", self._whole)
+
+    def _begin_move(self, request: Request) -> None:
+        self._request, self.buffers.restarted_ids = request, NO_IDS
+        self.buffers.forget_finals(None)
+
+    def reset(
+        self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None, waits: bool = True
+    ) -> None:
+        self._begin_request()
+        if self._has_failed:  # A connector then allows only a full reset.
+            self._moving(self._rebuild, [worker for worker in self.workers if worker.lost])
+        kinds = {type(value) for each in options or () if each for value in each.values()}
+        if kinds and (self.traits.checks_actions or not kinds <= _PLAIN):
+            # A worker that cannot unpickle them, or an env that refuses them, stops all.
+            self._start_call("check_options", env_ids, by_env=options)
+            self._replies(None)
+            self._begin_request()
+        self._moving(self._reset, env_ids, seeds, options, waits)
 
     def start_reset(
         self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None
     ) -> None:
-        self._begin()
-        if len(env_ids) == len(self.everyone) and not self.intact:
-            self._rebuild([worker for worker in self.workers if worker.lost])
-        kinds = {type(value) for each in options or () if each for value in each.values()}
-        if kinds and (self.strict or not kinds <= _PLAIN):
-            # A worker that cannot unpickle them, or an env that refuses them, stops all.
-            self.start_call("check_reset_options", env_ids, by_env=options, kind="check")
-            self.wait()
-            self._begin()
-        self.intact, self.restarted_ids = False, NO_IDS
-        self.buffers.forget_finals(None)
-        self._stale = np.setdiff1d(self._stale, env_ids) if len(self._stale) else NO_IDS
-        requests = {
-            worker: (self.mode, ids, seeds and _take(seeds, at), options and _take(options, at))
-            for worker, ids, at in self._split(env_ids, every_worker=True)
-        }
-        self._pending = "reset", self.workers, requests
-        for worker, request in requests.items():
-            worker.submit("reset", *request)
+        self.reset(env_ids, seeds, options, waits=False)
 
-    def start_call(
-        self, method: str, env_ids: EnvIds, *common: Any, by_env: Any = None, kind: str = "call"
+    def _reset(
+        self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None, waits: bool
     ) -> None:
-        """Start a method of the workers' back ends. It gets ids, `common`, and its `by_env`."""
-        self._begin()
-        parts = self._split(env_ids)
-        self._pending = kind, [worker for worker, _, _ in parts], parts
-        if by_env is None and parts is self._whole:
-            message = message_of("invoke", method, None, *common)
-            for worker in self.workers:
-                worker.send(message)
-            return
-        for worker, ids, at in parts:
-            own = () if by_env is None else (_take(by_env, at),)
-            worker.submit("invoke", method, ids, *common, *own)
+        if len(self._stale):
+            self._stale = np.setdiff1d(self._stale, env_ids)
+        parts, mode = self._split(env_ids, every_worker=True), self.buffers.mode
+        resets: dict[Worker, tuple[object, ...]] = {
+            worker: (mode, own_ids, seeds and _take(seeds, at), options and _take(options, at))
+            for worker, own_ids, at in parts
+        }
+        self._begin_move(Request("reset", parts, resets))
+        for worker, arguments in resets.items():
+            worker.submit("reset", *arguments)
+        if waits:
+            self._finish_move(None)
 
-    def _call(self, method: str, env_ids: EnvIds, *common: Any, by_env: Any = None) -> list[Any]:
-        self.start_call(method, env_ids, *common, by_env=by_env)
-        return self.wait()
+    def wait(self, timeout: float | None) -> list[Any]:
+        if self._request.kind == "call":
+            return self._finish_call(timeout)
+        return self._moving(self._finish_move, timeout)
 
-    def wait(self, timeout: float | None = None) -> Any:
-        kind, workers, extra = self._pending
-        moves = kind in ("step", "reset", "run")
+    def _replies(self, timeout: float | None) -> tuple[list[Any], dict[Any, WorkerError]]:
+        """A value for each part of the request, and the workers that are lost but may restart."""
+        kind = self._request.kind
         asked = None if timeout is None else time.monotonic() + timeout
-        hung = self._deadline() if kind != "run" else None
-        deadline = hung if asked is None else asked if hung is None else min(asked, hung)
-        values: list[Any] = []
-        errors, lost = [], []
-        for worker in workers:
+        hung = None if kind == "run" else self._deadline()
+        deadline = hung if asked is None else min(asked, hung or asked)
+        values, errors, lost = [], [], {}
+        for worker, _, _ in self._request.parts:
+            reply = None
             try:
-                try:
-                    reply = worker.result(deadline)
-                except TimeoutError:
-                    if deadline == asked:
-                        raise TimeoutError(
-                            f"The call to `{kind}_wait` has timed out after {timeout} second(s). "
-                            f"{worker} has not answered."
-                        ) from None
-                    raise worker.lose(f"gave no answer within {self.step_timeout} s.") from None
+                reply = worker.result(deadline)
+            except TimeoutError:
+                if deadline == asked:
+                    raise TimeoutError(
+                        f"The call to `{kind}_wait` has timed out after {timeout} second(s). "
+                        f"{worker} has not answered."
+                    ) from None
+                lost[worker] = worker.lose(f"gave no answer within {self.step_timeout} s.")
             except WorkerError as error:
-                lost.append((worker, error))
-                values.append(None)
-                if not self.restarts_left:
-                    self.intact = False
-                    self._restart(worker, error)
-                continue
+                lost[worker] = error.with_traceback(None)
+            if lost and not self.restarts_left:
+                self._moving(self._restart, *lost.popitem())  # This raises.
             try:
                 values.append(reply and self._value(worker, reply))
             except Exception as error:
                 errors.append(error)
-        self._unsettled = False
+        self._may_be_busy = False
         if errors:
             raise first_of(errors)
-        for worker, loss in lost:
-            if kind == "call":
-                raise loss  # The next step rebuilds it, and marks the rows.
-            if moves:
-                self._restart(worker, loss)
-            if kind == "reset":
-                self._ask(worker, "reset", *extra[worker])
-        if moves:
-            if kind == "step":
-                self._drop_stale(self.everyone)
-            self.intact = True
-            return values
-        placed: dict[int, Any] = {}
-        for (_, _, at), value in zip(extra, values, strict=True):
-            placed.update(zip(at, value or (), strict=False))
-        return [placed[index] for index in sorted(placed)]
+        return values, lost
 
-    def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[Any]:
+    def _finish_move(self, timeout: float | None) -> list[Any]:
+        values, lost = self._replies(timeout)
+        kind = self._request.kind
+        for worker, loss in lost.items():
+            self._restart(worker, loss)
+            if kind == "reset":
+                self._ask(worker, "reset", *self._request.resets[worker])
+        if kind == "step" and len(self._stale):
+            self._drop_stale(self.buffers.definition.all_ids)
+        self._has_failed = False
+        return values
+
+    # Calls, which move no env.
+
+    def _start_call(
+        self, method: str, env_ids: EnvIds, *common: object, by_env: Sequence[object] | None = None
+    ) -> None:
+        """Start a method of the workers' back ends. It gets ids, `common`, and its `by_env`."""
+        self._begin_request()
+        parts = self._split(env_ids)
+        self._request = Request("call", parts)
+        if by_env is None and parts is self._whole:
+            message = message_of("invoke", method, None, *common)
+            for each in self.workers:
+                each.send(message)
+            return
+        for worker, own_ids, positions in parts:
+            own = () if by_env is None else (_take(by_env, positions),)
+            worker.submit("invoke", method, own_ids, *common, *own)
+
+    def _finish_call(self, timeout: float | None) -> list[Any]:
+        values, lost = self._replies(timeout)
+        if lost:
+            raise lost.popitem()[1]  # The next step rebuilds the worker, and marks its rows.
+        placed: dict[int, object] = {}
+        for part, own in zip(self._request.parts, values, strict=True):
+            placed.update(zip(part.positions, own or (), strict=False))
+        return [placed[position] for position in sorted(placed)]
+
+    def _call(
+        self, method: str, env_ids: EnvIds, *common: object, by_env: Sequence[object] | None = None
+    ) -> list[Any]:
+        self._start_call(method, env_ids, *common, by_env=by_env)
+        return self._finish_call(None)
+
+    def start_call(self, env_ids: EnvIds, name: str, arguments: Arguments) -> None:
+        self._start_call("get_attr", env_ids, name, arguments)
+
+    def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[object]:
         return self._call("get_attr", env_ids, name, arguments)
 
     def has_attr(self, env_ids: EnvIds, name: str) -> list[bool]:
         return self._call("has_attr", env_ids, name)
 
-    def has_option(self, env_ids: EnvIds, name: str) -> list[bool]:
-        return self._call("has_option", env_ids, name)
-
     def is_wrapped(self, env_ids: EnvIds, wrapper: type) -> list[bool]:
         return self._call("is_wrapped", env_ids, wrapper)
 
-    def set_attr(self, env_ids: EnvIds, name: str, values: Sequence[Any]) -> None:
+    def set_attr(self, env_ids: EnvIds, name: str, values: Sequence[object]) -> None:
         self._call("set_attr", env_ids, name, by_env=values)
-        self._remember("set_attr", env_ids, [{name: value} for value in values])
+        # Last set, last given back.
+        self._attributes[name] = self._attributes.pop(name, {})
+        self._attributes[name].update(zip(env_ids, values, strict=True))
+        if name in self.traits.option_fields:
+            self._schedule.forget_options(env_ids, name)
 
     def set_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
         self._call("set_options", env_ids, by_env=options)
-        self._remember("set_options", env_ids, options)
+        self._schedule.set_options(env_ids, options)
 
     def clear_options(self, env_ids: EnvIds) -> None:
         self._call("clear_options", env_ids)
-        for worker in self.workers:
-            worker.lasting = {k: v for k, v in worker.lasting.items() if k[0] != "set_options"}
+        self._schedule.forget_options(env_ids)
 
     def set_seeds(self, env_ids: EnvIds, seeds: Sequence[Seeds]) -> None:
         self._call("set_seeds", env_ids, by_env=seeds)
-        self.buffers.seeds_used[env_ids] = 0
-        self._remember("set_seeds", env_ids, [{None: each} for each in seeds])
+        self._schedule.set_seeds(env_ids, seeds)
 
-    def _remember(self, method: str, env_ids: EnvIds, settings: Sequence[Any]) -> None:
-        for worker, _, at in self._split(env_ids):
-            for index in at:
-                for name, value in settings[index].items():
-                    # Last set, last replayed.
-                    worker.lasting.pop((method, name, env_ids[index]), None)
-                    worker.lasting[method, name, env_ids[index]] = value
+    # First-ready.
 
-    def run_on_shares(self, function: Callable[[Backend, range], Any]) -> list[Any]:
-        """A share whose worker was restarted gives None."""
-        self._begin()
-        self.intact, self.restarted_ids = False, NO_IDS
-        self.buffers.forget_finals(None)
-        self._pending = "run", self.workers, None
-        for worker in self.workers:
-            worker.submit("run", function, worker.share)
-        return self.wait()
-
-    def send(self, actions: Any, env_ids: np.ndarray) -> None:
-        columns = self.checked_columns(actions, env_ids)
+    def send(self, actions: object, env_ids: np.ndarray) -> list[int]:
+        columns = checked_columns(self.buffers, actions, env_ids, self.traits.checks_actions)
         if not any(worker.stepping is not None for worker in self.workers):
-            self._begin()
-        self.intact = False
-        if self.buffers.final_infos or self.buffers.final_objects:
-            self.buffers.forget_finals(env_ids.tolist())
-        if len(self.restarted_ids):
-            self.restarted_ids = np.setdiff1d(self.restarted_ids, env_ids)
+            self._begin_request()
+        self._moving(self._send, columns, env_ids)
+        return []
+
+    def _send(self, columns: Columns, env_ids: np.ndarray) -> None:
+        buffers = self.buffers
+        if buffers.final_infos or buffers.final_objects:
+            buffers.forget_finals(env_ids.tolist())
+        if len(buffers.restarted_ids):
+            buffers.restarted_ids = np.setdiff1d(buffers.restarted_ids, env_ids)
+        worker: Any
         for worker, _, at in self._split(env_ids.tolist()):
             parts = [
-                _take(c, at if n == 1 else spread(at, n))
-                for c, n in zip(columns, self._widths, strict=True)
+                _take(column, at if width == 1 else spread(at, width))
+                for column, width in zip(columns, self._widths, strict=True)
             ]
             worker.queue.append((parts, env_ids[at]))
             if worker.stepping is None:
                 self._dispatch(worker)
-        self.intact = True
 
-    def _dispatch(self, worker: Worker) -> None:
+    def _dispatch(self, worker: OwnWorker) -> None:
         columns, env_ids = worker.queue.popleft()
         worker.stepping, worker.deadline = env_ids, self._deadline()
         self.submit_some(worker, columns, env_ids)
 
     def collect(self, timeout: float | None) -> list[int]:
-        self.intact = False
-        flying = [worker for worker in self.workers if worker.stepping is not None]
-        finished = self._harvest(flying)
+        return self._moving(self._collect, timeout)
+
+    def _collect(self, timeout: float | None) -> list[int]:
+        stepping = [worker for worker in self.workers if worker.stepping is not None]
+        finished = [env for worker in stepping for env in self._finished_by(worker)]
         if not finished and timeout != 0:
-            self.wait_for_any(flying, 0.1 if timeout is None else min(timeout, 0.1))
-            finished = self._harvest(flying)
-        self.intact = True
+            self.wait_for_any(stepping, min(timeout or _POLL_SECONDS, _POLL_SECONDS))
+            finished = [env for worker in stepping for env in self._finished_by(worker)]
         return finished
+
+    def _finished_by(self, worker: OwnWorker) -> list[int]:
+        env_ids = worker.stepping
+        assert env_ids is not None
+        try:
+            if worker.is_ready():
+                reply = worker.result(None)
+            elif worker.deadline is not None and time.monotonic() > worker.deadline:
+                raise worker.lose(f"gave no answer within {self.step_timeout} s.")
+            else:
+                return []
+        except WorkerError as error:
+            self._restart(worker, error)
+            env_ids = np.concatenate([env_ids, *(queued for _, queued in worker.queue)])
+            worker.queue.clear()
+            self._stale = np.setdiff1d(np.union1d(self._stale, worker.share), env_ids)
+        else:
+            self._value(worker, reply)
+            if len(self._stale):
+                self._drop_stale(env_ids)
+        worker.stepping = None
+        if worker.queue:
+            self._dispatch(worker)
+        return env_ids.tolist()
 
     def _drop_stale(self, env_ids: np.ndarray) -> None:
         """The first step after such a restart took an action meant for the old episode."""
-        if len(self._stale):
-            stale = np.intersect1d(self._stale, env_ids)
-            self.buffers.active[self.definition.rows_of(stale)] = False
-            self.restarted_ids = np.union1d(self.restarted_ids, stale)
-            self._stale = np.setdiff1d(self._stale, stale)
-
-    def _harvest(self, workers: list[Any]) -> list[int]:
-        finished = []
-        for worker in workers:
-            try:
-                if worker.is_ready():
-                    reply = worker.result(None)
-                elif worker.deadline is not None and time.monotonic() > worker.deadline:
-                    raise worker.lose(f"gave no answer within {self.step_timeout} s.")
-                else:
-                    continue
-            except WorkerError as error:
-                self._restart(worker, error)
-                queued = [worker.queue.popleft()[1] for _ in range(len(worker.queue))]
-                worker.stepping = np.concatenate([worker.stepping, *queued])
-                self._stale = np.setdiff1d(np.union1d(self._stale, worker.share), worker.stepping)
-            else:
-                self._value(worker, reply)
-                self._drop_stale(worker.stepping)
-            finished += worker.stepping.tolist()
-            worker.stepping = None
-            if worker.queue:
-                self._dispatch(worker)
-        return finished
+        buffers, stale = self.buffers, np.intersect1d(self._stale, env_ids)
+        buffers.active[buffers.definition.rows_of(stale)] = False
+        buffers.restarted_ids = np.union1d(buffers.restarted_ids, stale)
+        self._stale = np.setdiff1d(self._stale, stale)
 
 
-def _take(values: Any, at: Any) -> Any:
-    return values[at] if isinstance(values, np.ndarray) else [values[i] for i in at]
+def _take(values: Any, positions: Sequence[int] | np.ndarray) -> Any:
+    if isinstance(values, np.ndarray):
+        return values[positions]
+    return [values[position] for position in positions]

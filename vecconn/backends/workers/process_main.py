@@ -1,24 +1,25 @@
 """The life of a worker process."""
 
-import contextlib
 import gc
 import multiprocessing
 import os
-import pickle
 import signal
 import sys
 import threading
-from typing import Any
+from functools import partial
+from multiprocessing.connection import Connection
+from multiprocessing.synchronize import Semaphore
+from typing import NamedTuple
 
 import cloudpickle
 import numpy as np
 import threadpoolctl
 
+from vecconn.backends.specs import BatchSpec
 from vecconn.backends.workers import channel as wire
-from vecconn.backends.workers import preloading
 from vecconn.backends.workers.failures import Failure
-from vecconn.backends.workers.host import Host, Reply
-from vecconn.backends.workers.sharing import receive_block
+from vecconn.backends.workers.handler import Handler, Reply
+from vecconn.backends.workers.sharing import SharedBlock, receive_block
 from vecconn.core import memory
 from vecconn.core.buffers import share_of
 from vecconn.core.definition import spread
@@ -31,28 +32,41 @@ _THREAD_SETTINGS = (
 )
 
 
-class ProcessHost(Host):
-    def __init__(self, connection: Any, words: memoryview, inherited: Any) -> None:
-        self._connection, self._words, self._inherited = connection, words, inherited
-        self.frames: Any = None
-        self.closing = False
+class Line(NamedTuple):
+    """What a new worker gets from its parent.
+
+    Attributes:
+        requested: The semaphore that the parent releases for each request.
+        alarm: The pipe on which the parent sleeps.
+        permits: The semaphore of `max_concurrency`, if that is set.
+    """
+
+    block: SharedBlock
+    position: int
+    connection: Connection
+    requested: Semaphore
+    alarm: Connection
+    permits: Semaphore | None
+
+
+class ProcessHandler(Handler):
+    def __init__(self, connection: Connection, inherited: BatchSpec | None) -> None:
+        super().__init__()
+        self._connection, self._inherited = connection, inherited
+        self.is_closing = False
         self.actions: list[np.ndarray] = []
 
-    def build_inherited(self, announce: bool) -> Reply:
+    def build_inherited(self) -> Reply:
         """After a fork the factories need no pickling."""
-        with preloading.announcing(self._words) if announce else contextlib.nullcontext():
-            return self.build(self._inherited, [])
+        assert self._inherited is not None
+        return self.build(self._inherited, [])
 
     def attach_shared(self, layout: memory.Layout, num_envs: int, share: range) -> None:
         columns = memory.allocate(layout, lambda size: receive_block(self._connection, size))
         self._columns = share_of(columns, num_envs, share)
         self.attach(self._columns)
-        # The parent says which frame to write.
-        self.frames = self.backend.buffers.frames
-        for frame in self.frames:
-            frame.next = frame
 
-    def play_in(self, dtypes: tuple[Any, ...], command: int) -> Reply | None:
+    def play_in(self, dtypes: wire.Dtypes, command: int) -> Reply | None:
         """A step through shared memory, with action dtypes that hold until further notice."""
         self.actions = wire.action_views(self._columns, dtypes)
         return self.play(self.actions, None) if command == wire.STEP else self.play_chosen()
@@ -65,10 +79,9 @@ class ProcessHost(Host):
         parts = [column[spread(ids, len(column) // len(chosen))] for column in self.actions]
         return self.play(parts, ids.tolist())
 
-    def answer_message(self, message: bytes) -> Reply | None:
-        method, arguments = pickle.loads(message)
-        self.closing = method == "close"
-        return getattr(self, method)(*arguments)
+    def close(self) -> None:
+        self.is_closing = True
+        super().close()
 
 
 def _exit_with_parent() -> None:
@@ -100,42 +113,60 @@ def _prepare(forked: bool) -> None:
         torch.default_generator.seed()
 
 
-def main(channel: wire.Channel, connection: Any, recipe: Any) -> None:
-    _prepare(forked=recipe is not None)
-    words, mailbox = channel.views()
-    host, permits = ProcessHost(connection, words, recipe), channel.permits
-    acquire, release = channel.request.acquire, channel.reply.release
-    while not host.closing:
+def main(line: Line, inherited: BatchSpec | None) -> None:
+    _prepare(forked=inherited is not None)
+    channel, handler = (
+        wire.Channel(line.block, line.position),
+        ProcessHandler(line.connection, inherited),
+    )
+    words, is_requested = channel.words, partial(line.requested.acquire, False)
+    while not handler.is_closing:
         # Until the envs are built, the other workers have better use for the CPU.
-        if not (host.backend and wire.spin(acquire)):
-            acquire()
-        ticket, command = words[wire.TICKET], words[wire.COMMAND]
+        if not (handler.is_attached and wire.spin(is_requested)):
+            line.requested.acquire()
+        ticket = words[wire.TICKET]
         if ticket == words[wire.FINISHED]:
             continue
-        if host.frames:
-            host.backend.buffers.frame = host.frames[words[wire.FRAME]]
-        message: Any = b""
-        if command == wire.MESSAGE:
-            size = words[wire.REQUEST_SIZE]
-            message = connection.recv_bytes() if size == wire.PIPED else mailbox[:size]
-        if limited := permits and host.backend:
-            permits.acquire()
-            words[wire.HOLDS_PERMIT] = True
+        channel.fence()
+        data = _answer(handler, channel, line)
+        words[wire.REPLY_SIZE] = size = channel.post(data) if data else 0
+        channel.fence()
+        words[wire.FINISHED] = ticket
+        channel.fence()
         try:
-            if command == wire.STEP:
-                reply = host.play(host.actions, None)
-            else:
-                reply = host.answer_message(message) if message else host.play_chosen()
-            data = reply and cloudpickle.dumps(tuple(reply))
-        except BaseException as error:
-            data = cloudpickle.dumps(tuple(Reply(failure=Failure(error))))
-        if limited:
+            if words[wire.PARENT_SLEEPS]:
+                line.alarm.send_bytes(b"!")
+            if size == wire.PIPED:
+                line.connection.send_bytes(data)
+        except OSError:  # The parent has gone.
+            return
+
+
+def _answer(handler: ProcessHandler, channel: wire.Channel, line: Line) -> bytes:
+    """The pickled reply to the request in the channel; empty if shared memory says it all."""
+    words, permits = channel.words, None
+    command, message = words[wire.COMMAND], b""
+    if command == wire.MESSAGE:
+        size = words[wire.REQUEST_SIZE]
+        is_piped = size == wire.PIPED
+        message = line.connection.recv_bytes() if is_piped else bytes(channel.mailbox[:size])
+    if handler.is_attached:
+        buffers, permits = handler.backend.buffers, line.permits
+        buffers.frame = buffers.frames[words[wire.FRAME]]
+    if permits:
+        permits.acquire()
+        words[wire.HOLDS_PERMIT] = True
+    try:
+        if command == wire.STEP:
+            reply = handler.play(handler.actions, None)
+        elif command == wire.STEP_CHOSEN:
+            reply = handler.play_chosen()
+        else:
+            reply = handler.answer(message)
+        return cloudpickle.dumps(tuple(reply)) if reply else b""
+    except BaseException as error:
+        return cloudpickle.dumps(tuple(Reply(failure=Failure(error))))
+    finally:
+        if permits:
             words[wire.HOLDS_PERMIT] = False
             permits.release()
-        size = 0 if data is None else wire.post(mailbox, data)
-        announced, words[wire.REPLY_SIZE] = words[wire.ANNOUNCE], size
-        words[wire.FINISHED] = ticket
-        release()
-        if announced or size == wire.PIPED:
-            with contextlib.suppress(OSError):  # The parent has gone.
-                connection.send_bytes(data if size == wire.PIPED else b"")

@@ -1,127 +1,189 @@
 """The parent's end of a worker process: starting it, waiting for it and ending it."""
 
 import contextlib
+import dataclasses
 import multiprocessing
 import pickle
 import signal
 import time
 from collections.abc import Callable
 from multiprocessing import TimeoutError
-from typing import Any
+from multiprocessing.process import BaseProcess
+from typing import Any, TypeVar
 
 from gymnasium.vector.utils import clear_mpi_env_vars
 
+from vecconn.backends.specs import BatchSpec
 from vecconn.backends.workers import channel as wire
-from vecconn.backends.workers import preloading, process_main
+from vecconn.backends.workers import process_main
 from vecconn.backends.workers.failures import WorkerError
-from vecconn.backends.workers.host import Reply, registered_specs
-from vecconn.backends.workers.recipes import Recipe
+from vecconn.backends.workers.handler import Reply, registered_specs
 from vecconn.backends.workers.sharing import SharedBlock, unname
 from vecconn.backends.workers.worker import Worker, message_of
 from vecconn.core.buffers import Buffers
 
+Result = TypeVar("Result")
 # How often a wait looks for dead workers.
 _POLL_SECONDS = 0.1
 # How long `close` waits for a worker that is in the middle of a call, and for `env.close()`.
 _BUSY_SECONDS, _CLOSING_SECONDS = 2.0, 8.0
+_MAIN_GUARD = (
+    "as it started; see its output. Workers import the main script again, so make the envs under "
+    "`if __name__ == '__main__':`."
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class EndedProcess:
+    """Stands in for a `Process`, which would keep two descriptors for as long as it is held."""
+
+    pid: int | None = None
+    exitcode: int | None = None
+
+    def is_alive(self) -> bool:
+        return False
+
+    def join(self, timeout: float | None = None) -> None:
+        pass
+
+    kill = terminate = join
 
 
 class Launcher:
-    """What the workers of one pool share. It holds no reference to the pool, which may be freed."""
+    """What the workers of one pool share. It holds no reference to the pool, which may be freed.
 
-    def __init__(self, context: str | None, daemon: bool, max_concurrency: int | None) -> None:
+    Attributes:
+        fail_fast: Whether a wait for one worker also ends if another dies.
+    """
+
+    def __init__(
+        self, count: int, context: str | None, daemon: bool, max_concurrency: int | None
+    ) -> None:
         self.context: Any = multiprocessing.get_context(context)
         self.daemon, self.forks = daemon, self.context.get_start_method() == "fork"
-        self.permits = max_concurrency and self.context.Semaphore(max_concurrency)
-        self.specs = [] if self.forks else registered_specs()
+        self.permits = self.context.Semaphore(max_concurrency) if max_concurrency else None
+        self.registered = [] if self.forks else registered_specs()
+        self.channels = SharedBlock(count * wire.BYTES)
+        # One pipe for all, since Windows cannot wait for more than 63.
+        self._wakes, self.alarm = self.context.Pipe(duplex=False)
         self.workers: list[ProcessWorker] = []
         self.buffers: Buffers | None = None
-        self.block: SharedBlock | None = None
         self.fail_fast = True
+
+    def sleep(self, workers: list["ProcessWorker"], seconds: float) -> None:
+        """Until one of these may have finished."""
+        while self._wakes.poll():
+            self._wakes.recv_bytes()
+        channels = [worker.channel for worker in workers if not worker.lost]
+        try:
+            for channel in channels:
+                channel.words[wire.PARENT_SLEEPS] = True
+                channel.fence()
+            if not any(channel.has_finished() for channel in channels):
+                self._wakes.poll(seconds)
+        finally:
+            for channel in channels:
+                channel.words[wire.PARENT_SLEEPS] = False
+
+    def release(self) -> None:
+        self._wakes.close()
+        self.alarm.close()
+        self.workers, self.permits = [], None
+        del self.channels
 
 
 class ProcessWorker(Worker):
+    """`channel` and `connection` exist only while it is not `lost`.
+
+    Attributes:
+        dtypes: Those that it reads the shared actions in.
+    """
+
     def __init__(self, share: range, launcher: Launcher) -> None:
         super().__init__(share)
-        self._launcher = launcher
-        self.process: Any = None
+        self._launcher, self._position = launcher, len(launcher.workers)
+        self.process: BaseProcess | EndedProcess = EndedProcess()
+        self.dtypes: wire.Dtypes | None = None
         self.lost = "has not started."
 
-    def start(self, recipe: Recipe) -> None:
+    def start(self, spec: BatchSpec) -> None:
         launcher, context = self._launcher, self._launcher.context
-        request = None if launcher.forks else message_of("build", recipe, launcher.specs)
-        bells = context.Semaphore(0), context.Semaphore(0)
-        memory = context.RawArray("b", wire.BYTES)
-        self.channel = channel = wire.Channel(memory, *bells, launcher.permits)
-        self._words, self._mailbox = channel.views()
-        self._wake, self._acquire = bells[0].release, bells[1].acquire
-        self.connection, theirs = context.Pipe()
-        self.dtypes: Any = None
-        self._answered = False
-        self._unsent: bytes | None = None
-        arguments = channel, theirs, recipe if launcher.forks else None
+        # Sent once all have been started: a full pipe would wait for this worker's imports.
+        self._unsent = None if launcher.forks else message_of("build", spec, launcher.registered)
+        channel, requested = wire.Channel(launcher.channels, self._position), context.Semaphore(0)
+        for word in range(len(channel.words)):
+            channel.words[word] = 0
+        connection, theirs = context.Pipe()
+        line = process_main.Line(
+            launcher.channels, self._position, theirs, requested, launcher.alarm, launcher.permits
+        )
+        arguments = line, spec if launcher.forks else None
         process = context.Process(target=process_main.main, args=arguments, daemon=launcher.daemon)
-        with clear_mpi_env_vars(), theirs:
-            process.start()
-        self.process = process
+        try:
+            with clear_mpi_env_vars(), theirs:
+                process.start()
+        except (ConnectionError, EOFError):  # The fork server, which imports the script, has ended.
+            raise WorkerError(f"{self} ended {_MAIN_GUARD}") from None
+        self.channel, self.connection, self._requested = channel, connection, requested
+        self.process, self.lost, self.dtypes, self._has_answered = process, None, None, False
         if launcher.forks:
-            leads = self is launcher.workers[0] and len(launcher.workers) > 2
-            self.submit("build_inherited", leads)
-            if leads:
-                preloading.follow(self._words, self.is_ready)
+            self.submit("build_inherited")
         else:
-            # Sent once all have been started: a full pipe would wait for this worker's imports.
-            self._unsent, self._words[wire.REQUEST_SIZE] = request, wire.PIPED
-            self.ring(wire.MESSAGE)
+            channel.words[wire.REQUEST_SIZE] = wire.PIPED
+            self.request(wire.MESSAGE)
 
-    def ring(self, command: int, announce: bool = False) -> None:
-        words, buffers = self._words, self._launcher.buffers
-        self.busy = True
-        words[wire.COMMAND], words[wire.ANNOUNCE] = command, announce
+    def request(self, command: int) -> None:
+        """Start one of the channel's commands. A dead worker shows in `result`, not here."""
+        if self.lost:
+            return
+        words, buffers = self.channel.words, self._launcher.buffers
+        self.busy, words[wire.COMMAND] = True, command
         words[wire.FRAME] = buffers is not None and buffers.frame is buffers.frames[1]
+        self.channel.fence()
         words[wire.TICKET] += 1
-        self._wake()
+        self._requested.release()
 
     def send(self, message: bytes) -> None:
         if not self.lost:
             self._transfer(self._send, message)
 
     def _send(self, message: bytes) -> None:
-        self._words[wire.REQUEST_SIZE] = size = wire.post(self._mailbox, message)
-        self.ring(wire.MESSAGE, self.stepping is not None)
+        self.channel.words[wire.REQUEST_SIZE] = size = self.channel.post(message)
+        self.request(wire.MESSAGE)
         if size == wire.PIPED:
             self.connection.send_bytes(message)
 
     def send_block(self, block: SharedBlock) -> None:
-        self._transfer(block.send, self.connection, self.process.pid)
+        if not self.lost:
+            self._transfer(block.send, self.connection, self.process.pid)
 
-    def _transfer(self, operation: Callable[..., Any], *arguments: Any) -> Any:
+    def _transfer(self, operation: Callable[..., Result], *arguments: object) -> Result | None:
         try:
             return operation(*arguments)
         except (OSError, EOFError):
             self.process.join(1)
             self.lose(self._cause())
+            return None
         except BaseException:
             # Half a message would garble all that follow.
             self.lose("was ended, since a message to or from it was interrupted.")
             raise
 
     def result(self, deadline: float | None) -> Reply | None:
-        words = self._words
         if not self.lost and self._unsent:
             message, self._unsent = self._unsent, None
             self._transfer(self.connection.send_bytes, message)
-        rung = not self.lost and self._answered and wire.spin(self._acquire)
-        if not (rung and words[wire.FINISHED] == words[wire.TICKET]):
-            self._block(deadline)
-        if not self._answered:
-            self._answered = True
-            unname(self.channel.request)
-            unname(self.channel.reply)
-        size = words[wire.REPLY_SIZE]
-        data = self._mailbox[:size] if size > 0 else None
-        if self.busy and (size == wire.PIPED or words[wire.ANNOUNCE]):
-            data = self._transfer(self._receive) or data
+        if self.lost or not (self._has_answered and wire.spin(self.channel.has_finished)):
+            self._sleep(deadline)
+        self.channel.fence()
+        if not self._has_answered:
+            self._has_answered = True
+            unname(self._requested)
+        size, data = self.channel.words[wire.REPLY_SIZE], None
+        if size > 0:
+            data = bytes(self.channel.mailbox[:size])
+        elif size == wire.PIPED and self.busy:
+            data = self._transfer(self._receive)
             if self.lost:
                 raise self.lose("")
         self.busy = False
@@ -132,50 +194,45 @@ class ProcessWorker(Worker):
         self.busy = False
         return data
 
-    def _block(self, deadline: float | None) -> None:
-        launcher, words = self._launcher, self._words
+    def _sleep(self, deadline: float | None) -> None:
+        launcher = self._launcher
         while not self.lost:
-            finished = words[wire.FINISHED] == words[wire.TICKET]
             left = _POLL_SECONDS if deadline is None else deadline - time.monotonic()
-            rung = self._acquire(True, 0 if finished else max(0, min(left, _POLL_SECONDS)))
-            if finished or (rung and words[wire.FINISHED] == words[wire.TICKET]):
+            launcher.sleep([self], max(0, min(left, _POLL_SECONDS)))
+            if self.channel.has_finished():
                 return
-            if not rung:
-                for worker in launcher.workers if launcher.fail_fast else [self]:
-                    if worker.busy and worker.is_ready() and not worker.has_finished():
-                        raise worker.lose(worker._cause())
-                if left <= 0:
-                    raise TimeoutError
-                self._wake()  # In case Ctrl-C came between the ticket and the bell.
+            for worker in launcher.workers if launcher.fail_fast else [self]:
+                if worker.busy and not worker.is_alive() and not worker.channel.has_finished():
+                    raise worker.lose(worker._cause())
+            if left <= 0:
+                raise TimeoutError
+            self._requested.release()  # In case Ctrl-C came between the ticket and the signal.
         raise self.lose("")
-
-    def has_finished(self) -> bool:
-        return self._words[wire.FINISHED] == self._words[wire.TICKET]
 
     def is_alive(self) -> bool:
         return not self.lost and self.process.is_alive()
 
     def is_ready(self) -> bool:
-        return self.has_finished() or not self.is_alive()
+        return bool(self.lost) or self.channel.has_finished() or not self.process.is_alive()
 
     def _cause(self) -> str:
         code = self.process.exitcode
         if code is not None and code < 0:
             return f"was killed by signal {-code} ({signal.Signals(-code).name})."
-        if code == 1 and not (self._answered or self._launcher.forks):
-            return (
-                "ended with exit code 1 as it started; see its output. Workers import the main "
-                "script again, so make the envs under `if __name__ == '__main__':`."
-            )
+        if code == 1 and not (self._has_answered or self._launcher.forks):
+            return f"ended with exit code 1 {_MAIN_GUARD}"
         return f"ended with exit code {code}."
 
     def kill(self) -> None:
-        if self.process is not None and not self.connection.closed:
-            self.process.kill()
-            self.process.join()
-            self.connection.close()
-            if self._words[wire.HOLDS_PERMIT]:
-                self.channel.permits.release()
+        if isinstance(self.process, EndedProcess):
+            return
+        self.process.kill()
+        self.process.join()
+        self.process = EndedProcess(self.process.pid, self.process.exitcode)
+        self.connection.close()
+        if self.channel.words[wire.HOLDS_PERMIT] and self._launcher.permits:
+            self._launcher.permits.release()
+        del self.channel, self._requested
 
 
 def close_workers(launcher: Launcher, timeout: float | None) -> list[Exception]:
@@ -201,7 +258,5 @@ def close_workers(launcher: Launcher, timeout: float | None) -> list[Exception]:
     finally:
         for worker in workers:
             worker.lose("is closed.")
-        if launcher.block is not None:
-            launcher.block.close()
-        launcher.workers = []
+        launcher.release()
     return errors

@@ -1,36 +1,66 @@
 """Workers that are processes of this machine, with the buffers in shared memory."""
 
 import contextlib
-from collections.abc import Sequence
+import errno
 from multiprocessing import util
-from multiprocessing.connection import wait
-from typing import Any
 
 import numpy as np
 import threadpoolctl
 
+from vecconn.backends.specs import BatchSpec, Built
 from vecconn.backends.workers import channel as wire
-from vecconn.backends.workers import info_slab, process_main
+from vecconn.backends.workers import process_main, shared_infos
 from vecconn.backends.workers.failures import first_of
-from vecconn.backends.workers.host import Reply
+from vecconn.backends.workers.handler import Reply
 from vecconn.backends.workers.pool import Pool
 from vecconn.backends.workers.process_worker import Launcher, ProcessWorker, close_workers
-from vecconn.backends.workers.recipes import Recipe
 from vecconn.backends.workers.sharing import SharedBlock
 from vecconn.backends.workers.worker import Worker
 from vecconn.core import memory
+from vecconn.core.actions import Columns
 from vecconn.core.arguments import worker_count
 from vecconn.core.buffers import Buffers, layout_of
-from vecconn.core.definition import spread
-from vecconn.core.infos import Info
+from vecconn.core.definition import TrainingDefinition, spread
+
+# The least that a process takes, even as a fork.
+_BYTES_PER_WORKER = 2**22
+_FEWER_WORKERS = "Pass num_workers='auto' to pack the envs onto one process a CPU"
+_SHORTAGES = {
+    errno.EMFILE: "this process may open no more files. {}, or raise the limit with `ulimit -n`.",
+    errno.ENFILE: "the system may open no more files. {}.",
+    errno.EAGAIN: "the system allows no more processes. {}, or raise the limit with `ulimit -u`.",
+}
 
 
-class ProcessPool(Pool):
+class _SharedMemory:
+    """The one block with a pool's buffers, its actions and its flat infos."""
+
+    def __init__(self, definition: TrainingDefinition) -> None:
+        self.layout = layout_of(definition) | wire.layout(definition)
+        self.layout |= shared_infos.layout(definition.num_rows)
+        self.block = SharedBlock(memory.size_of(self.layout))
+        self.columns = memory.allocate(self.layout, lambda size: self.block.buffer)
+        self.buffers = Buffers(definition, self.columns, is_shared=True)
+        self.infos = shared_infos.SharedInfos(self.buffers)
+        self._leaves = [leaf for leaf, _ in wire.action_leaves(definition)]
+        self._views: dict[wire.Dtypes, list[np.ndarray]] = {}
+
+    def room_for(self, columns: Columns) -> tuple[wire.Dtypes, list[np.ndarray]] | None:
+        """The shared action columns in the dtypes of these, if they can carry them."""
+        if not all(map(wire.fits, self._leaves, columns)):
+            return None
+        dtypes = tuple([column.dtype for column in columns])
+        if dtypes not in self._views:
+            self._views[dtypes] = wire.action_views(self.columns, dtypes)
+        return dtypes, self._views[dtypes]
+
+
+class ProcessPool(Pool[ProcessWorker]):
     name = "async"
 
     def __init__(
         self,
-        recipe: Recipe,
+        spec: BatchSpec,
         num_workers: int | str | None = None,
         max_restarts: int = 0,
         step_timeout: float | None = None,
@@ -48,105 +78,99 @@ class ProcessPool(Pool):
                 raise ValueError(
                     f"`max_concurrency` must be a positive or None, got {max_concurrency}."
                 )
-        count = recipe.num_envs if num_workers is None else worker_count(num_workers)
+        count = spec.num_envs
+        if num_workers is not None:
+            count = min(count, worker_count(num_workers))
+        memory.require_memory(count * _BYTES_PER_WORKER, f"{_FEWER_WORKERS}.")
         self._shares_memory = shared_memory
-        self._launcher = launcher = Launcher(context, daemon, max_concurrency)
-        # Runs at exit before multiprocessing waits for its children, and never in a forked copy.
-        self._finalizer = util.Finalize(self, close_workers, (launcher, None), exitpriority=10)
-        self._slab: info_slab.InfoSlab | None = None
-        self._views: dict[Any, list[np.ndarray]] = {}
-        super().__init__(recipe, count, max_restarts, step_timeout)
-        self._leaves = [leaf for leaf, _ in wire.action_leaves(self.definition)]
+        self._shared: _SharedMemory | None = None
+        try:
+            self._launcher = launcher = Launcher(max(count, 1), context, daemon, max_concurrency)
+            # Runs at exit before multiprocessing waits for its children, and never in a fork.
+            self._finalizer = util.Finalize(self, close_workers, (launcher, None), exitpriority=10)
+            super().__init__(spec, count, max_restarts, step_timeout)
+        except OSError as error:
+            if error.errno not in _SHORTAGES:
+                raise
+            cause = _SHORTAGES[error.errno].format(_FEWER_WORKERS)
+            raise OSError(error.errno, f"Cannot start {count} workers: {cause}") from error
         launcher.fail_fast = not max_restarts
 
     def make_worker(self, share: range) -> ProcessWorker:
         self._launcher.workers.append(ProcessWorker(share, self._launcher))
         return self._launcher.workers[-1]
 
-    def _build(self, workers: list[Any]) -> list[Any]:
+    def _build(self, workers: list[ProcessWorker]) -> list[Built]:
         # A fork inherits the limit. Setting it there would first start a pool of BLAS threads.
         inherits = workers and self._launcher.forks and process_main.wants_one_thread()
         with threadpoolctl.threadpool_limits(1) if inherits else contextlib.nullcontext():
             return super()._build(workers)
 
-    def make_buffers(self) -> Buffers:
+    def allocate(self, definition: TrainingDefinition) -> None:
         if not self._shares_memory:
-            return super().make_buffers()
-        definition, launcher = self.definition, self._launcher
-        self._layout = layout_of(definition) | wire.layout(definition)
-        self._layout |= info_slab.layout(definition.num_rows)
-        launcher.block = block = SharedBlock(memory.size_of(self._layout))
-        self._columns = memory.allocate(self._layout, lambda size: block.buffer)
-        self._slab = info_slab.InfoSlab(self._columns)
-        launcher.buffers = Buffers(definition, self._columns)
-        return launcher.buffers
+            super().allocate(definition)
+            return
+        self._shared = shared = _SharedMemory(definition)
+        self.buffers = self._launcher.buffers = shared.buffers
+        self.infos = shared.infos
 
     def attach(self, worker: ProcessWorker) -> None:
-        if self._launcher.block is None:
+        if self._shared is None:
             super().attach(worker)
-        else:
-            worker.submit("attach_shared", self._layout, self.definition.num_envs, worker.share)
-            worker.send_block(self._launcher.block)
+            return
+        num_envs = self.buffers.definition.num_envs
+        worker.submit("attach_shared", self._shared.layout, num_envs, worker.share)
+        worker.send_block(self._shared.block)
 
-    def _shared_views(self, columns: list[Any]) -> tuple[Any, list[np.ndarray] | None]:
-        if self._slab is None or not all(map(wire.fits, self._leaves, columns)):
-            return None, None
-        dtypes = tuple([column.dtype for column in columns])
-        if dtypes not in self._views:
-            self._views[dtypes] = wire.action_views(self._columns, dtypes)
-        return dtypes, self._views[dtypes]
-
-    def submit_step(self, columns: list[Any]) -> None:
-        dtypes, views = self._shared_views(columns)
-        if views is None:
+    def submit_step(self, columns: Columns) -> None:
+        room = self._shared and self._shared.room_for(columns)
+        if not room:
             super().submit_step(columns)
             return
+        dtypes, views = room
         for view, column in zip(views, columns):  # noqa: B905
             view[...] = column
         for worker in self.workers:
-            if worker.dtypes == dtypes:
-                worker.ring(wire.STEP)
-            else:
-                self._change_dtypes(worker, dtypes, wire.STEP)
+            _request_step(worker, dtypes, wire.STEP)
 
-    def submit_some(self, worker: ProcessWorker, columns: list[Any], env_ids: np.ndarray) -> None:
-        dtypes, views = self._shared_views(columns)
-        if views is None:
+    def submit_some(self, worker: ProcessWorker, columns: Columns, env_ids: np.ndarray) -> None:
+        if self._shared is None or not (room := self._shared.room_for(columns)):
             super().submit_some(worker, columns, env_ids)
             return
+        dtypes, views = room
         for view, column, width in zip(views, columns, self._widths, strict=True):
             view[env_ids if width == 1 else spread(env_ids, width)] = column
-        self._columns["chosen"][worker.share.start : worker.share.stop] = False
-        self._columns["chosen"][env_ids] = True
-        if worker.dtypes == dtypes:
-            worker.ring(wire.STEP_CHOSEN, True)
-        else:
-            self._change_dtypes(worker, dtypes, wire.STEP_CHOSEN)
+        chosen = self._shared.columns["chosen"]
+        chosen[worker.share.start : worker.share.stop] = False
+        chosen[env_ids] = True
+        _request_step(worker, dtypes, wire.STEP_CHOSEN)
 
-    def _change_dtypes(self, worker: ProcessWorker, dtypes: Any, command: int) -> None:
-        worker.dtypes = None
-        worker.submit("play_in", dtypes, command)
-        worker.dtypes = dtypes
-
-    def wait_for_any(self, workers: list[Any], timeout: float) -> None:
-        if not wire.spin(lambda _: any(worker.has_finished() for worker in workers)):
-            wait([worker.connection for worker in workers], timeout)
+    def wait_for_any(self, workers: list[ProcessWorker], timeout: float) -> None:
+        if not wire.spin(lambda: any(each.channel.has_finished() for each in workers)):
+            self._launcher.sleep(workers, timeout)
 
     def absorb(self, worker: Worker, reply: Reply) -> None:
-        if self._slab is not None:
-            self._slab.learn(reply.schemas or {})
+        if self._shared is not None and reply.schemas:
+            self._shared.infos.learn(reply.schemas)
         super().absorb(worker, reply)
-
-    def infos(self) -> Info:
-        return self._slab.batched(self.buffers.infos) if self._slab else super().infos()
-
-    def row_infos(self, rows: Sequence[int] | None = None) -> Sequence[Info]:
-        if self._slab is None:
-            return super().row_infos(rows)
-        chosen = range(self.definition.num_rows) if rows is None else rows
-        return [self._slab.read(row, self.buffers.infos) for row in chosen]
 
     def close(self) -> None:
         self._finalizer.cancel()
-        if errors := close_workers(self._launcher, self.close_timeout):
+        try:
+            errors = close_workers(self._launcher, self.close_timeout)
+        finally:
+            shared, self._shared = self._shared, None
+            if shared is not None:
+                shared.infos.stop_sharing()
+                shared.buffers.stop_sharing()
+        if errors:
             raise first_of(errors)
+
+
+def _request_step(worker: ProcessWorker, dtypes: wire.Dtypes, command: int) -> None:
+    if worker.dtypes == dtypes:
+        worker.request(command)
+        return
+    worker.dtypes = None  # In case the message is interrupted.
+    worker.submit("play_in", dtypes, command)
+    worker.dtypes = dtypes

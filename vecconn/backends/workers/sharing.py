@@ -6,7 +6,9 @@ import shutil
 import sys
 import tempfile
 import uuid
+import weakref
 from multiprocessing import reduction, util
+from multiprocessing.connection import Connection
 from typing import Any
 
 from vecconn.core import memory
@@ -16,7 +18,10 @@ DIRECTORY = "/dev/shm" if os.path.isdir("/dev/shm") else tempfile.gettempdir()
 
 
 class SharedBlock:
-    """Zeroed memory that can be sent to a running process. It lasts as long as any view of it."""
+    """Zeroed memory for other processes. It lasts as long as this object, or any view of it.
+
+    It can be an argument of a new process, or be sent to a running one.
+    """
 
     def __init__(self, size: int) -> None:
         memory.require_memory(size)
@@ -32,26 +37,38 @@ class SharedBlock:
                 "or pass shared_memory=False."
             )
         self._file = tempfile.TemporaryFile(dir=DIRECTORY)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self._file.truncate(size)
         if hasattr(os, "posix_fallocate"):  # Claim the pages now, or a later write could be fatal.
             os.posix_fallocate(self._file.fileno(), 0, size)
         self.buffer = mmap.mmap(self._file.fileno(), size)
 
-    def send(self, connection: Any, process_id: int) -> None:
+    def __getstate__(self) -> tuple[Any, int]:
+        if sys.platform == "win32":
+            return self._tag, len(self.buffer)
+        return reduction.DupFd(self._file.fileno()), len(self.buffer)
+
+    def __setstate__(self, state: tuple[Any, int]) -> None:
+        handle, size = state
+        self.buffer = _mapped(handle if sys.platform == "win32" else handle.detach(), size)
+
+    def send(self, connection: Connection, process_id: int) -> None:
         if sys.platform == "win32":
             connection.send(self._tag)
         else:
             reduction.send_handle(connection, self._file.fileno(), process_id)
 
-    def close(self) -> None:
-        if sys.platform != "win32":
-            self._file.close()
+
+def receive_block(connection: Connection, size: int) -> mmap.mmap:
+    handle = connection.recv() if sys.platform == "win32" else reduction.recv_handle(connection)
+    return _mapped(handle, size)
 
 
-def receive_block(connection: Any, size: int) -> mmap.mmap:
+def _mapped(handle: Any, size: int) -> mmap.mmap:
+    """From a tag on Windows, and elsewhere from a descriptor, which this closes."""
     if sys.platform == "win32":
-        return mmap.mmap(-1, size, connection.recv())
-    with open(reduction.recv_handle(connection), "r+b") as file:
+        return mmap.mmap(-1, size, handle)
+    with open(handle, "r+b") as file:
         return mmap.mmap(file.fileno(), size)
 
 

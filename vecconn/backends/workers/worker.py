@@ -2,17 +2,17 @@
 
 import abc
 from collections import deque
-from typing import Any
 
 import cloudpickle
 import numpy as np
 
+from vecconn.backends.specs import BatchSpec
 from vecconn.backends.workers.failures import WorkerError
-from vecconn.backends.workers.host import Reply
-from vecconn.backends.workers.recipes import Recipe
+from vecconn.backends.workers.handler import Reply
+from vecconn.core.actions import Columns
 
 
-def message_of(method: str, *arguments: Any) -> bytes:
+def message_of(method: str, *arguments: object) -> bytes:
     return cloudpickle.dumps((method, arguments))
 
 
@@ -22,15 +22,14 @@ class Worker(abc.ABC):
     Attributes:
         busy: A request is under way.
         lost: Why the worker is gone, if it is.
-        lasting: The attributes, options and seeds to set again if it is rebuilt.
         queue: First-ready steps that wait for it, as actions and env ids.
+        stepping: The envs of the first-ready step that it is taking, which has a `deadline`.
     """
 
     def __init__(self, share: range) -> None:
         self.share, self.busy = share, False
         self.lost: str | None = None
-        self.lasting: dict[tuple[Any, ...], Any] = {}
-        self.queue: deque[tuple[list[Any], np.ndarray]] = deque()
+        self.queue: deque[tuple[Columns, np.ndarray]] = deque()
         self.stepping: np.ndarray | None = None
         self.deadline: float | None = None
 
@@ -43,11 +42,11 @@ class Worker(abc.ABC):
         )
 
     @abc.abstractmethod
-    def start(self, recipe: Recipe) -> None:
+    def start(self, spec: BatchSpec) -> None:
         """Launch it, and submit the building of its envs."""
 
-    def submit(self, method: str, *arguments: Any) -> None:
-        """Start a method of `Host`. A dead worker shows in `result`, not here."""
+    def submit(self, method: str, *arguments: object) -> None:
+        """Start a method of `Handler`. A dead worker shows in `result`, not here."""
         self.send(message_of(method, *arguments))
 
     @abc.abstractmethod
@@ -70,6 +69,6 @@ class Worker(abc.ABC):
         return not self.lost
 
     def lose(self, reason: str) -> WorkerError:
-        self.kill()
         self.busy, self.lost = False, self.lost or reason
+        self.kill()
         return WorkerError(f"{self} {self.lost}")

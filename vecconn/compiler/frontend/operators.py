@@ -133,14 +133,14 @@ def _attempt(
     if method is None:
         return _attempt(frame, function, rest, pair)
 
-    def settle(result: Value) -> Value:
+    def resolve(result: Value) -> Value:
         if result.type == _NOT_IMPLEMENTED:
             return _attempt(frame, function, rest, pair)
         return is_false(frame, result) if negated and result.type is not UNKNOWN else result
 
     result = frame.call(method, other)
     undecided = negated or _NOT_IMPLEMENTED in members_of(result.type)
-    return frame.dispatch(result, settle) if undecided else result
+    return frame.dispatch(result, resolve) if undecided else result
 
 
 def unary(frame: Frame, function: Operator, operand: Value) -> Value:

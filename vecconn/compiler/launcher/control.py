@@ -8,14 +8,14 @@ TILE = 512
 # resets those. Thread i helps with command `HELP + i`.
 STEP_CHECKED, STEP, STEP_AND_HOLD, PREPARE, RESET, HELP = range(6)
 DONE, INVALID_ACTIONS, FAILED = range(3)
-# What `attend_tile` does for an env: record its ending, reset it if that is due, or both.
+# What `boundary_tile` does for an env: record its ending, reset it if that is due, or both.
 CONCLUDE, RESTART = 1, 2
 # A flag that also says that the env has been given a seed, and so takes none from its schedule.
 FLAGGED_AND_SEEDED = 2
 
 # Words, in cache lines of eight. A command covers the envs from `FIRST_ENV` to before `STOP_ENV`.
 NUM_ENVS, THREADS, COMMAND, FIRST_ENV, STOP_ENV, OBSERVATIONS, LINES, FLAGS = range(8)
-STEP_TILE, ATTEND_TILE, HAS_INVALID_ACTION, SIMD_TILE, HEAPS, ROOTS, NUM_ROOTS = range(8, 15)
+STEP_TILE, BOUNDARY_TILE, HAS_INVALID_ACTION, SIMD_TILE, HEAPS, ROOTS, NUM_ROOTS = range(8, 15)
 CHANGES, NUM_CHANGES, SCHEDULE, FAILED_ENV, FAILURE = range(16, 21)
 FINISHED_TILES = 24
 # Then an address and a stride for each column, and from `LINES` on, a block for each thread.

@@ -71,5 +71,5 @@ def step_row(holder: Value, interface: Interface) -> None:
     rows.step_row(Adapter(holder, interface, False), interface)
 
 
-def attend_row(holder: Value, interface: Interface, compiles_reset: bool) -> None:
-    rows.attend_row(Adapter(holder, interface, compiles_reset), interface)
+def boundary_row(holder: Value, interface: Interface, compiles_reset: bool) -> None:
+    rows.boundary_row(Adapter(holder, interface, compiles_reset), interface)

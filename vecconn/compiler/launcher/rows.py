@@ -26,8 +26,8 @@ _FEW_AGENTS = 8
 
 
 @struct("interface")
-class Table:
-    """The `table` of `episodes`."""
+class Columns:
+    """The `columns` of `episodes`."""
 
     interface: Interface
 
@@ -122,37 +122,37 @@ def _reward(given: Value) -> float:
 
 
 def step_row(env: Value, interface: Interface) -> None:
-    table, results = Table(interface), slots.new_results(len(interface.agents))
+    columns, results = Columns(interface), slots.new_results(len(interface.agents))
     if interface.multi_agent:
-        for agent in range(table.agents):
-            results.present[agent] = bool(table.running[agent])
-        if machine(bool, "likely", table.playing[0]):
+        for agent in range(columns.agents):
+            results.present[agent] = bool(columns.running[agent])
+        if machine(bool, "likely", columns.playing[0]):
             _check_returned(env.step(_actions(interface), _out(interface, results)))
-        for agent in range(table.agents):
-            table.present[agent] = bool(results.present[agent])
-    elif machine(bool, "likely", table.running[0]):
+        for agent in range(columns.agents):
+            columns.present[agent] = bool(results.present[agent])
+    elif machine(bool, "likely", columns.running[0]):
         _check_returned(env.step(_action(interface, interface.action, 0), _out(interface, results)))
-    for agent in range(table.agents):
-        table.rewards[agent] = _reward(results.reward[agent])
-        table.terminated[agent] = bool(results.terminated[agent])
-        table.truncated[agent] = bool(results.truncated[agent])
+    for agent in range(columns.agents):
+        columns.rewards[agent] = _reward(results.reward[agent])
+        columns.terminated[agent] = bool(results.terminated[agent])
+        columns.truncated[agent] = bool(results.truncated[agent])
     if interface.multi_agent:
-        table.flagged[0] = episodes.settle_world(table, 0)
+        columns.flagged[0] = episodes.count_world_step(columns, 0)
     else:
-        table.flagged[0] = episodes.settle(table, 0)
+        columns.flagged[0] = episodes.count_step(columns, 0)
 
 
-def attend_row(env: Value, interface: Interface) -> None:
-    table, tasks = Table(interface), read_slot("tasks", int)
-    is_due = bool(episodes.conclude(table, 0)) if tasks & control.CONCLUDE else True
-    table.flagged[0] = is_due
+def boundary_row(env: Value, interface: Interface) -> None:
+    columns, tasks = Columns(interface), read_slot("tasks", int)
+    is_due = bool(episodes.conclude(columns, 0)) if tasks & control.CONCLUDE else True
+    columns.flagged[0] = is_due
     if not (is_due and tasks & control.RESTART):
         return
-    results = slots.new_results(table.agents)
-    for agent in range(table.agents):
+    results = slots.new_results(columns.agents)
+    for agent in range(columns.agents):
         slots.Infos(interface, agent).clear()
     _check_returned(env.reset(_out(interface, results)))
     if interface.multi_agent:
-        for agent in range(table.agents):
-            table.present[agent] = bool(results.present[agent])
-    episodes.begin(table, 0)
+        for agent in range(columns.agents):
+            columns.present[agent] = bool(results.present[agent])
+    episodes.begin(columns, 0)

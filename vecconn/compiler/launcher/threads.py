@@ -97,13 +97,13 @@ def _tidy(words: int, env: int) -> None:
 
 
 @unchecked
-def _attend(words: int, own: int, first: int, count: int, tasks: int) -> int:
+def _run_boundary(words: int, own: int, first: int, count: int, tasks: int) -> int:
     """For the flagged envs. With no tasks, they are prepared."""
     ids = own + 8 * c.ENV_IDS
     found = _list_flagged(_get(words, c.FLAGS) + first, count, ids)
     if found and tasks:
         given = words, first, found, own + 8 * c.SCRATCH, ids, tasks
-        failure = external(int, _get(words, c.ATTEND_TILE), *given)
+        failure = external(int, _get(words, c.BOUNDARY_TILE), *given)
         for index in range(found if _get(words, c.HEAPS) else 0):
             _tidy(words, first + int(words_at(ids)[index]))
         return failure
@@ -137,18 +137,18 @@ def _step(words: int, own: int, first: int, count: int) -> int:
 def _run_envs(words: int, own: int, first: int, count: int) -> int:
     command = _get(words, c.COMMAND)
     if command in (c.PREPARE, c.RESET):
-        return _attend(words, own, first, count, c.RESTART if command == c.RESET else 0)
+        return _run_boundary(words, own, first, count, c.RESTART if command == c.RESET else 0)
     failure = _step(words, own, first, count)
     is_waiting = _get(words, c.SCHEDULE) | _get(words, c.NUM_CHANGES)
     if failure:
         return failure
     if command != c.STEP_AND_HOLD and not is_waiting:
-        return _attend(words, own, first, count, c.CONCLUDE | c.RESTART)
-    _attend(words, own, first, count, c.CONCLUDE)
+        return _run_boundary(words, own, first, count, c.CONCLUDE | c.RESTART)
+    _run_boundary(words, own, first, count, c.CONCLUDE)
     if command == c.STEP_AND_HOLD:
         return 0
-    _attend(words, own, first, count, 0)
-    return _attend(words, own, first, count, c.RESTART)
+    _run_boundary(words, own, first, count, 0)
+    return _run_boundary(words, own, first, count, c.RESTART)
 
 
 @unchecked

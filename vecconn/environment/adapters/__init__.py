@@ -6,11 +6,12 @@ from typing import Any
 import gymnasium
 
 from vecconn.core.buffers import Buffers
+from vecconn.core.schedule import Schedule
 from vecconn.environment.adapters.base import Adapter
-from vecconn.environment.adapters.for_gymnasium import GymnasiumAdapter, GymnasiumTeam
+from vecconn.environment.adapters.env_list import EnvList, MixedEnvList
+from vecconn.environment.adapters.for_gymnasium import GymnasiumAdapter, GymnasiumEnvList
 from vecconn.environment.adapters.for_pettingzoo import PettingZooAdapter
 from vecconn.environment.adapters.for_vecconn import NativeAdapter
-from vecconn.environment.adapters.team import MixedTeam, Team
 from vecconn.environment.base import Environment
 
 
@@ -20,11 +21,13 @@ def environment_types() -> tuple[type, ...]:
     return (gymnasium.Env, Environment, *([pettingzoo.ParallelEnv] if pettingzoo else []))
 
 
-def team_of(adapters: list[Adapter], buffers: Buffers, first_id: int) -> Team:
+def env_list_of(
+    adapters: list[Adapter], buffers: Buffers, schedule: Schedule, first_id: int
+) -> EnvList:
     """Seat the adapters in these buffers. `first_id` is the first one's id in the whole batch."""
-    kinds = [GymnasiumTeam if type(each) is GymnasiumAdapter else Team for each in adapters]
-    teams = {kind: kind(adapters, buffers, first_id) for kind in set(kinds)}
-    return teams[kinds[0]] if len(teams) == 1 else MixedTeam([teams[kind] for kind in kinds])
+    kinds = [GymnasiumEnvList if type(each) is GymnasiumAdapter else EnvList for each in adapters]
+    lists = {kind: kind(adapters, buffers, schedule, first_id) for kind in set(kinds)}
+    return lists[kinds[0]] if len(lists) == 1 else MixedEnvList([lists[kind] for kind in kinds])
 
 
 def adapt(env: Any) -> Adapter:

@@ -1,7 +1,6 @@
 """What every adapter offers."""
 
 import abc
-from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -9,9 +8,8 @@ import gymnasium
 from vecconn.core.buffers import Buffers
 from vecconn.core.definition import Agents
 from vecconn.core.infos import detach
+from vecconn.core.schedule import Options, Schedule
 from vecconn.environment.slot import Slot
-
-Options = Mapping[str, Any]
 
 
 class Adapter:
@@ -19,26 +17,18 @@ class Adapter:
 
     Attributes:
         strict: Whether the env wants checked actions in its space's dtype, not the caller's own.
-        options: Those that last, from the next reset.
+        option_fields: The options that the env keeps in attributes of the same names.
     """
 
     strict = False
     time_limit: int | None = None
+    option_fields: frozenset[str] = frozenset()
 
     def __init__(self, env: Any, agents: Agents) -> None:
         self.env, self.agents = env, agents
-        self.options: dict[str, Any] = {}
 
     def check_options(self, lasting: bool, options: Options) -> None:
         """Raise now if the env is sure to refuse these options."""
-
-    def reset_options(self, options: Options | None) -> Any:
-        """The lasting options and these. A copy, since envs pop from it."""
-        return None if options is None and not self.options else {**self.options, **(options or {})}
-
-    def has_option(self, name: str) -> bool:
-        """Whether the env declares an option field of this name."""
-        return False
 
     def is_wrapped(self, wrapper: type) -> bool:
         env = self.env
@@ -50,15 +40,13 @@ class Adapter:
 class SlotAdapter(Adapter, abc.ABC):
     """An adapter that writes its env's results into a slot for each agent."""
 
-    def bind(self, buffers: Buffers, index: int, env_id: int) -> None:
+    def bind(self, buffers: Buffers, schedule: Schedule, index: int, env_id: int) -> None:
         """Take the rows of env `index` in these buffers. `env_id` is its id in the whole batch."""
-        self.buffers, self.env_id = buffers, env_id
+        self.buffers, self.schedule, self.index, self.env_id = buffers, schedule, index, env_id
         named = buffers.definition.multi_agent
         self.slots = [
-            self.make_slot(
-                index * len(self.agents) + i, f"env {env_id}" + f" ({agent})" * named, agent
-            )
-            for i, agent in enumerate(self.agents)
+            self.make_slot(row, f"env {env_id} ({agent})" if named else f"env {env_id}", agent)
+            for row, agent in enumerate(self.agents, index * len(self.agents))
         ]
 
     def make_slot(self, row: int, owner: str, agent: str) -> Slot:

@@ -7,11 +7,12 @@ import gymnasium
 import numpy as np
 
 from vecconn.core.buffers import NO_INFO, Buffers
-from vecconn.core.definition import SINGLE_AGENT, InteractionDefinition
+from vecconn.core.definition import SINGLE_AGENT, EnvIds, InteractionDefinition
 from vecconn.core.infos import detach, duplicate
+from vecconn.core.schedule import Schedule
 from vecconn.core.spaces import OBJECT, misfit, missing, pick, store, store_all
 from vecconn.environment.adapters.base import Adapter
-from vecconn.environment.adapters.team import Arguments, EnvIds, Team
+from vecconn.environment.adapters.env_list import Arguments, EnvList
 from vecconn.environment.slot import bad_results
 
 # Up to this many observations, a write for each beats stacking them.
@@ -19,7 +20,7 @@ _FEW = 3
 
 
 class GymnasiumAdapter(Adapter):
-    """A `gymnasium.Env`. A `GymnasiumTeam` steps and resets it."""
+    """A `gymnasium.Env`. A `GymnasiumEnvList` steps and resets it."""
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
         definition = InteractionDefinition(env.observation_space, env.action_space)
@@ -40,11 +41,13 @@ def _standard_layers(env: Any) -> tuple[set[type], set[type]]:
     return wrappers, wrappers | ({type(env)} if inherits(env, gymnasium.Env) else set())
 
 
-class GymnasiumTeam(Team):
+class GymnasiumEnvList(EnvList):
     """With cheap envs even a visit to each adapter shows, so these loops reach past them."""
 
-    def __init__(self, adapters: Sequence[Adapter], buffers: Buffers, first_id: int) -> None:
-        super().__init__(adapters, buffers, first_id)
+    def __init__(
+        self, adapters: Sequence[Adapter], buffers: Buffers, schedule: Schedule, first_id: int
+    ) -> None:
+        super().__init__(adapters, buffers, schedule, first_id)
         self._envs = [adapter.env for adapter in adapters]
         self._leaves = buffers.definition.group.observation_leaves
         self._observations: list[Any] = [None] * len(adapters)
@@ -74,7 +77,7 @@ class GymnasiumTeam(Team):
                 except (TypeError, ValueError):
                     raise self._bad_step(env, result) from None
         except Exception as error:
-            self.blame(error, env)
+            self.note_env(error, env)
             raise
         self._write(env_ids)
 
@@ -92,8 +95,8 @@ class GymnasiumTeam(Team):
         envs, observations, infos = self._envs, self._observations, self.buffers.infos
         try:
             for env, seed, given in zip(env_ids, seeds, options):  # noqa: B905
-                if self.has_options or given is not None:
-                    given = self.adapters[env].reset_options(given)
+                if self.schedule.options or given is not None:
+                    given = self.schedule.options_for(env, given)
                 if seed is None and given is None:
                     result = envs[env].reset()
                 else:
@@ -107,7 +110,7 @@ class GymnasiumTeam(Team):
                         "Return (observation, info)."
                     ) from None
         except Exception as error:
-            self.blame(error, env)
+            self.note_env(error, env)
             raise
         self._write(env_ids)
 
@@ -155,7 +158,7 @@ class GymnasiumTeam(Team):
                     value = value(*arguments[0], **arguments[1])
                 values.append(value)
         except Exception as error:
-            self.blame(error, env)
+            self.note_env(error, env)
             raise
         return values
 
@@ -170,5 +173,5 @@ class GymnasiumTeam(Team):
                     self._envs[env].set_wrapper_attr(name, values[index])
                 index += 1
         except Exception as error:
-            self.blame(error, env)
+            self.note_env(error, env)
             raise

@@ -5,7 +5,8 @@ from typing import Any
 
 from vecconn.core.buffers import NO_INFO
 from vecconn.core.definition import InteractionDefinition
-from vecconn.environment.adapters.base import Options, SlotAdapter
+from vecconn.core.schedule import Options
+from vecconn.environment.adapters.base import SlotAdapter
 from vecconn.environment.slot import Slot
 
 
@@ -20,7 +21,8 @@ class PettingZooAdapter(SlotAdapter):
         super().__init__(env, agents)
 
     def reset(self, seed: int | None, options: Options | None) -> None:
-        observations, infos = self.env.reset(seed=seed, options=self.reset_options(options))
+        options = self.schedule.options_for(self.index, options)
+        observations, infos = self.env.reset(seed=seed, options=options)
         playing = self._playing()
         for agent, slot in zip(self.agents, self.slots, strict=True):
             self.buffers.present[slot.row] = present = agent in playing

@@ -3,30 +3,28 @@
 from typing import Any
 
 from vecconn.core.buffers import NO_INFO, Buffers
+from vecconn.core.schedule import Options, Schedule
 from vecconn.core.spaces import ARRAY_SPACES, leaves_of
 from vecconn.environment import base
-from vecconn.environment.adapters.base import Options, SlotAdapter
+from vecconn.environment.adapters.base import SlotAdapter
 from vecconn.environment.options import episode_options, parse_options, set_attribute
 from vecconn.environment.slot import RETURNED_RESULTS, ByAgent, Slot, TypedSlot
 
 
 class NativeAdapter(SlotAdapter):
-    """A `SingleAgentEnvironment` or `MultiAgentEnvironment`, as plain Python.
-
-    Its `options` wait for the next reset, and are then the env's to keep.
-    """
+    """A `SingleAgentEnvironment` or `MultiAgentEnvironment`, as plain Python."""
 
     strict = True
 
     def __init__(self, env: base.Environment) -> None:
         super().__init__(env, base.agents_of(env))
-        self.time_limit = env.max_episode_steps
+        self.time_limit, self.option_fields = env.max_episode_steps, frozenset(env._options)
         self._single = isinstance(env, base.SingleAgentEnvironment)
         self._positions = {agent: position for position, agent in enumerate(self.agents)}
         self._undo: dict[str, Any] = {}
 
-    def bind(self, buffers: Buffers, index: int, env_id: int) -> None:
-        super().bind(buffers, index, env_id)
+    def bind(self, buffers: Buffers, schedule: Schedule, index: int, env_id: int) -> None:
+        super().bind(buffers, schedule, index, env_id)
         self._out: Any = self.slots[0] if self._single else ByAgent(self.slots, self._positions)
 
     def make_slot(self, row: int, owner: str, agent: str) -> Slot:
@@ -45,7 +43,7 @@ class NativeAdapter(SlotAdapter):
         env, buffers = self.env, self.buffers
         if seed is not None:
             env.seed(seed)
-        if options or self.options or self._undo:
+        if options or self.schedule.options or self._undo:
             self._apply(episode_options(env, options))
         for slot in self.slots:
             slot.clear()
@@ -60,9 +58,8 @@ class NativeAdapter(SlotAdapter):
         env = self.env
         vars(env).update(self._undo)
         self._undo = {}
-        if self.options:
-            options, self.options = self.options, {}
-            env.set_options(options)
+        if lasting := self.schedule.take_options(self.index):
+            env.set_options(lasting)
         if episode:
             before = {name: getattr(env, name, None) for name in env._options}
             env.set_options(episode)
@@ -96,10 +93,7 @@ class NativeAdapter(SlotAdapter):
             env = self.env
             parse_options(env, options if lasting else episode_options(env, options))
 
-    def has_option(self, name: str) -> bool:
-        return name in self.env._options
-
     def set_attr(self, name: str, value: Any) -> None:
         set_attribute(self.env, name, value)
         self._undo.pop(name, None)
-        self.options.pop(name, None)
+        self.schedule.forget_options([self.index], name)

@@ -11,8 +11,9 @@ from vecconn.backends.compiled.streams import Streams
 from vecconn.backends.compiled.unchanged import global_streams
 from vecconn.backends.compiled.unchanged.instances import Instances, Result
 from vecconn.compiler.components import Holder, joined_path
+from vecconn.core.definition import EnvIds
 from vecconn.core.objects import ATOMS, Copier
-from vecconn.environment.adapters.team import Arguments, EnvIds
+from vecconn.environment.adapters.env_list import Arguments
 
 
 class Attributes:

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import gymnasium
 import numpy as np
 
-from vecconn.backends.base import Options, OptionsByEnv
+from vecconn.backends.base import Traits, moves_envs
 from vecconn.backends.compiled.driver import KernelBackend
 from vecconn.backends.compiled.runner import Runner
 from vecconn.backends.compiled.saving import Arrays, Batch
@@ -26,14 +26,19 @@ from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher import control
 from vecconn.compiler.launcher.plan import RESET, STEP, Variation
 from vecconn.core import episodes, spaces
-from vecconn.core.buffers import NO_INFO
-from vecconn.core.infos import Info, detach, duplicate
+from vecconn.core.actions import Columns
+from vecconn.core.buffers import Frame
+from vecconn.core.definition import EnvIds
+from vecconn.core.infos import detach, duplicate
+from vecconn.core.schedule import Options, OptionsByEnv
 from vecconn.core.seeding import Seeds, legacy_seed
-from vecconn.core.table import EpisodeTable
-from vecconn.environment.adapters.team import EnvIds
+from vecconn.core.tracker import EpisodeTracker
+from vecconn.environment.adapters.env_list import Arguments
 
 # A kernel takes a seed as one of its integers.
 _LARGEST_SEED = 2**63 - 1
+# Many envs hand their seed to `np.random.seed`, which takes no more.
+_SEED_LIMIT = 2**32
 _STANDARD_CLOSE = gymnasium.Env.close, gymnasium.Wrapper.close
 
 
@@ -46,8 +51,7 @@ class GymnasiumBackend(KernelBackend):
         kernel: For a trial, whose envs are all as the prototype is.
     """
 
-    # Many envs hand their seed to `np.random.seed`, which takes no more.
-    seed_limit = 2**32
+    infos: Infos
 
     def __init__(
         self,
@@ -62,26 +66,26 @@ class GymnasiumBackend(KernelBackend):
         variation = Variation(first_samples=construction.first_samples)
         super().__init__(plan, num_envs, time_limit, threads, first_id, kernel, variation)
         self._layers = layers_of(construction.holder.env)
-        self.metadata, self.render_mode = self._layers[0].metadata, self._layers[0].render_mode
+        outermost = self._layers[0]
+        self.traits = Traits(
+            outermost.metadata, outermost.render_mode, True, seed_limit=_SEED_LIMIT
+        )
         is_isolated = kernel is not None and bool(kernel.python_reset)
         self._instances = Instances(construction.prototype, self.state, is_isolated)
         self._attributes = Attributes(self.state, self.streams, self._instances, first_id)
-        self.get_attr = self._attributes.get_attr  # type: ignore[method-assign]
-        self.set_attr = self._attributes.set_attr  # type: ignore[method-assign]
         self._leaves = self.definition.group.observation_leaves
         places = [at for at, leaf in enumerate(self._leaves) if leaf.dtype is spaces.OBJECT]
         self._objects = {
             at: Objects(name, self.columns) for at, name in zip(places, plan.objects, strict=True)
         }
-        self._infos, self._table = Infos(self.columns), EpisodeTable(self.buffers)
-        self._options: dict[int, dict[str, object]] = {}
+        self.infos, self._episodes = Infos(self.buffers), EpisodeTracker(self.buffers)
         self._has_reset_in_python = False
         self._start_kernel()
         if kernel is None:
             construction.fill(self.state)
 
     def _start_kernel(self) -> None:
-        self._infos.start(self.runner.kernel)
+        self.infos.start(self.runner.kernel)
         for objects in self._objects.values():
             objects.start(self.runner.kernel)
         self._note_what_waits()
@@ -91,35 +95,36 @@ class GymnasiumBackend(KernelBackend):
         self._start_kernel()
 
     def _note_what_waits(self) -> None:
-        self.runner.set_table(control.SCHEDULE, self.streams.schedule)
-        has_large_seeds = self.streams.largest_scheduled() > _LARGEST_SEED
-        self._hold = bool(self._options or self.runner.kernel.python_reset or has_large_seeds)
+        self.runner.set_table(control.SCHEDULE, self.streams.seed_table)
+        has_large_seeds = self.streams.largest_scheduled > _LARGEST_SEED
+        self._hold = bool(
+            self.schedule.options or self.runner.kernel.python_reset or has_large_seeds
+        )
 
     # Steps.
 
-    def step(self, actions: object) -> None:
-        last = self._infos.set_aside()
+    def step(self, actions: object, frame: Frame) -> None:
+        last = self.infos.set_aside()
         try:
-            super().step(actions)
-        except Exception:
-            if self.intact:  # The actions were refused.
-                self._infos.put_back(last)
+            super().step(actions, frame)
+        except Exception:  # The actions were refused. A failure part-way is no `Exception`.
+            self.infos.put_back(last)
             raise
         if self._objects:
             self._show_objects(None)
 
-    def play(self, columns: list[object], env_ids: list[int] | None) -> None:
-        if env_ids is not None:
-            self._infos.clear(env_ids)
-        super().play(columns, env_ids)
-        if env_ids is not None:
-            self._show_objects(np.array(env_ids))
+    def _step_some(self, columns: Columns, env_ids: list[int]) -> None:
+        self.infos.clear(env_ids)
+        super()._step_some(columns, env_ids)
+        self._show_objects(np.array(env_ids))
 
     def _restarted(self) -> np.ndarray | None:
         """The envs that their last step has reset."""
-        if self._mode == episodes.DISABLED:
+        if self.buffers.mode == episodes.DISABLED:
             return None
-        return self.buffers.done if self._mode == episodes.SAME_STEP else ~self.buffers.active
+        return (
+            self.buffers.done if self.buffers.mode == episodes.SAME_STEP else ~self.buffers.active
+        )
 
     def _show_objects(self, env_ids: np.ndarray | None) -> None:
         stepped = ... if env_ids is None else env_ids
@@ -134,10 +139,11 @@ class GymnasiumBackend(KernelBackend):
 
     # Resets.
 
+    @moves_envs
     def reset(self, env_ids: EnvIds, seeds: Seeds | None, options: OptionsByEnv | None) -> None:
-        ids = self.as_array(env_ids)
+        ids = self.definition.id_array(env_ids)
         self._flag_for_reset(ids, seeds)
-        self._infos.set_aside()
+        self.infos.set_aside()
         if seeds:
             is_seeded = type(seeds) is range or [seed is not None for seed in seeds]
             self.streams.is_seeded[ids] = is_seeded
@@ -145,13 +151,12 @@ class GymnasiumBackend(KernelBackend):
         for at, objects in self._objects.items():
             self.buffers.frame.leaves[0][at][ids] = objects.latest(RESET)[ids]
         self.state.drop_first_values()
-        self._reporting, self.intact = ids, True
 
     def _reset_flagged(self, env_ids: np.ndarray, options: OptionsByEnv | None = None) -> None:
         if not len(env_ids):
             return
-        if self.streams.schedule is not None:
-            self._run(self.buffers.frame, control.PREPARE)
+        if self.streams.seed_table is not None:
+            self._run(control.PREPARE)
         seeded = env_ids[self.streams.is_seeded[env_ids]]
         for env in self.state.extras.keys() & seeded.tolist() if self.state.extras else ():
             for name in ("numpy_stream", "python_stream"):
@@ -161,7 +166,7 @@ class GymnasiumBackend(KernelBackend):
             for env, given in in_python.items():
                 self._reset_in_python(env, given)
         if len(in_python) < len(env_ids):
-            self._run(self.buffers.frame, control.RESET)
+            self._run(control.RESET)
 
     def _python_resets(
         self, env_ids: np.ndarray, seeded: np.ndarray, options: OptionsByEnv | None
@@ -170,10 +175,10 @@ class GymnasiumBackend(KernelBackend):
         large = seeded[self.columns["seeds"][seeded] > _LARGEST_SEED]
         chosen = env_ids if self.runner.kernel.python_reset else large
         found: dict[int, Options | None] = dict.fromkeys(chosen.tolist())
-        if options or self._options:
+        if options or self.schedule.options:
             for env, given in zip(env_ids.tolist(), options or [None] * len(env_ids), strict=True):
-                if given is not None or env in self._options:
-                    found[env] = {**self._options.get(env, {}), **(given or {})}
+                if (merged := self.schedule.options_for(env, given)) is not None:
+                    found[env] = merged
         return found
 
     def _reset_in_python(self, env: int, options: Options | None) -> None:
@@ -187,7 +192,7 @@ class GymnasiumBackend(KernelBackend):
             self.columns["was_reset"][env] = was_reset
             error.add_note(f"Raised in env {self._first_id + env}.")
             raise
-        self._table.begin([env])
+        self._episodes.begin([env])
 
     def _reset_instance(
         self, env: int, seed: int | None, options: Options | None, last_seed: int, holder: Holder
@@ -202,7 +207,7 @@ class GymnasiumBackend(KernelBackend):
             holder.python_stream = holder.python_stream or random.Random(last_seed)
         observation, info = result
         self.columns["was_reset"][env] = self._has_reset_in_python = True
-        self._infos.given[RESET][env] = detach(dict(info))
+        self.infos.given[RESET][env] = detach(dict(info))
         for at, (leaf, column) in enumerate(
             zip(self._leaves, self.buffers.frame.leaves[0], strict=True)
         ):
@@ -218,72 +223,49 @@ class GymnasiumBackend(KernelBackend):
                 raise spaces.missing(leaf, "the env", self._layers[0].observation_space) from None
 
     def set_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
-        for env, given in zip(env_ids, options, strict=True):
-            if given:
-                self._options.setdefault(env, {}).update(given)
+        self.schedule.set_options(env_ids, options)
         self._note_what_waits()
 
     def clear_options(self, env_ids: EnvIds) -> None:
-        for env in env_ids:
-            self._options.pop(env, None)
+        self.schedule.forget_options(env_ids)
         self._note_what_waits()
 
     def set_seeds(self, env_ids: EnvIds, seeds: Sequence[Seeds]) -> None:
-        self.streams.update_schedules(dict(zip(env_ids, seeds, strict=True)))
-        self.buffers.seeds_used[self.as_array(env_ids)] = 0
+        self.streams.set_seeds(env_ids, seeds)
         self._note_what_waits()
 
-    # Infos.
-
-    def _shown(self) -> dict[str, np.ndarray | None]:
-        """Under same-step auto-reset, the step of an env that has ended gave its final info."""
-        return {STEP: ~self.buffers.done if self._mode == episodes.SAME_STEP else None, RESET: None}
-
-    def infos(self) -> Info:
-        return self._infos.batched(self._shown()) if self._infos.may_be_any() else {}
-
-    def final_infos(self) -> Info:
-        is_any = self._mode == episodes.SAME_STEP and self._infos.may_be_any()
-        return self._infos.batched({STEP: self.buffers.done}) if is_any else {}
-
-    def row_infos(self, rows: Sequence[int] | None = None) -> Sequence[Info]:
-        found: dict[int, Info] = {}
-        for moment, shown in self._shown().items():
-            found |= self._infos.by_row(moment, shown)
-        return [
-            found.get(row, NO_INFO) for row in (range(self.state.size) if rows is None else rows)
-        ]
-
-    def row_final_infos(self) -> dict[int, Info]:
-        is_same_step = self._mode == episodes.SAME_STEP
-        return self._infos.by_row(STEP, self.buffers.done) if is_same_step else {}
-
     # The rest.
+
+    def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[object]:
+        return self._attributes.get_attr(env_ids, name, arguments)
+
+    def set_attr(self, env_ids: EnvIds, name: str, values: Sequence[object]) -> None:
+        self._attributes.set_attr(env_ids, name, values)
 
     def is_wrapped(self, env_ids: EnvIds, wrapper: type) -> list[bool]:
         return [any(isinstance(layer, wrapper) for layer in self._layers)] * len(env_ids)
 
     def _parts(self) -> saving.Batch:
-        common = Batch(self.buffers, self.state, self.streams)
-        return saving.Batch(common, self._infos, self._objects, self._options)
+        common = Batch(self.buffers, self.state, self.streams, self.schedule)
+        return saving.Batch(common, self.infos, self._objects)
 
     @cached_property
     def _constants(self) -> Arrays:
         return saving.constants_of(self.state)
 
     def snapshot(self) -> Snapshot:
-        return saving.snapshot(self._parts(), self._mode, self.time_limit, self._constants)
+        return saving.snapshot(self._parts(), self.time_limit, self._constants)
 
     def restore(self, snapshot: Snapshot) -> None:
-        saving.restore(snapshot, self._parts(), self._mode, self._constants)
-        self.time_limit, self.intact = snapshot.header["time_limit"], True
+        saving.restore(snapshot, self._parts(), self._constants)
+        self.time_limit = snapshot.header["time_limit"]
         self._use_runner()
         self._note_what_waits()
 
     def _was_repeatable(self) -> bool:
         """Since the last call. Python code may have taken entropy unseen."""
         was_repeatable = self.streams.are_untouched() and not self._has_reset_in_python
-        self.streams.seed(self.everyone, self.columns["seeds"].tolist())
+        self.streams.seed(self.definition.all_ids, self.columns["seeds"].tolist())
         self._has_reset_in_python = False
         return was_repeatable
 
@@ -295,7 +277,7 @@ class GymnasiumBackend(KernelBackend):
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
             closing.callback(self.state.close)
-            closing.callback(self._infos.close)
+            closing.callback(self.infos.close)
             for objects in self._objects.values():
                 closing.callback(objects.close)
             if any(type(layer).close not in _STANDARD_CLOSE for layer in self._layers):

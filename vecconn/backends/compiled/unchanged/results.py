@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vecconn.backends.compiled.driver import KernelInfos
 from vecconn.backends.compiled.unchanged import tapes
 from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher.plan import RESET, STEP, tape_name
+from vecconn.core import episodes
+from vecconn.core.buffers import NO_INFO, Buffers
 from vecconn.core.infos import Info, batch_sparse_infos
 
 _MOMENTS = STEP, RESET
@@ -18,27 +21,29 @@ class _Kept(NamedTuple):
     given: dict[str, dict[int, Info]]
 
 
-class Infos:
+class Infos(KernelInfos):
     """The infos of each env's last step and of its last reset.
 
     Attributes:
         given: By moment and env, those that did not come from this kernel.
     """
 
-    def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, buffers: Buffers) -> None:
+        super().__init__(buffers)
+        columns = buffers.columns
         self._tapes = {m: tapes.Tapes(columns[tape_name(m, "info")], True) for m in _MOMENTS}
         self._size = len(self._tapes[STEP].lengths)
         self.given: dict[str, dict[int, Info]] = {moment: {} for moment in _MOMENTS}
         self._written: list[np.ndarray] = []
 
     def start(self, kernel: Kernel) -> None:
-        self.given = {moment: self.by_row(moment, None) for moment in _MOMENTS}
+        self.given = {moment: self.at(moment, None) for moment in _MOMENTS}
         self._written = []
         for moment, each in self._tapes.items():
             each.start(kernel.tokens)
             self._written += [each.lengths] if tape_name(moment, "info") in kernel.slots else []
 
-    def may_be_any(self) -> bool:
+    def _may_be_any(self) -> bool:
         return bool(self._written or self.given[STEP] or self.given[RESET])
 
     def set_aside(self) -> _Kept:
@@ -67,18 +72,40 @@ class Infos:
             (lengths if shown is None else lengths * shown).nonzero()[0]
         )
 
-    def by_row(self, moment: str, shown: np.ndarray | None) -> dict[int, Info]:
+    def at(self, moment: str, shown: np.ndarray | None) -> dict[int, Info]:
         """`shown` is a mask of the envs that count, or None for all."""
         given = {r: info for r, info in self.given[moment].items() if shown is None or shown[r]}
         return tapes.values_of(self._groups(moment, shown)) | given  # type: ignore[return-value]
 
-    def batched(self, shown: Mapping[str, np.ndarray | None]) -> Info:
+    def _batched(self, shown: Mapping[str, np.ndarray | None]) -> Info:
         """No env may have an info that is shown at both moments."""
         if any(self.given[moment] for moment in shown):
-            rows = [self.by_row(moment, mask) for moment, mask in shown.items()]
+            rows = [self.at(moment, mask) for moment, mask in shown.items()]
             return batch_sparse_infos({r: i for each in rows for r, i in each.items()}, self._size)
         groups = [each for moment, mask in shown.items() for each in self._groups(moment, mask)]
         return tapes.batched(groups, self._size)
+
+    def _shown(self) -> dict[str, np.ndarray | None]:
+        """Under same-step auto-reset, the step of an env that has ended gave its final info."""
+        is_same_step = self.buffers.mode == episodes.SAME_STEP
+        return {STEP: ~self.buffers.done if is_same_step else None, RESET: None}
+
+    def batched(self) -> Info:
+        return self._batched(self._shown()) if self._may_be_any() else {}
+
+    def final_batched(self) -> Info:
+        is_any = self.buffers.mode == episodes.SAME_STEP and self._may_be_any()
+        return self._batched({STEP: self.buffers.done}) if is_any else {}
+
+    def by_row(self, rows: Sequence[int] | None = None) -> Sequence[Info]:
+        found: dict[int, Info] = {}
+        for moment, shown in self._shown().items():
+            found |= self.at(moment, shown)
+        return [found.get(row, NO_INFO) for row in (range(self._size) if rows is None else rows)]
+
+    def final_by_row(self) -> dict[int, Info]:
+        is_same_step = self.buffers.mode == episodes.SAME_STEP
+        return self.at(STEP, self.buffers.done) if is_same_step else {}
 
     def close(self) -> None:
         for each in self._tapes.values():

@@ -7,7 +7,7 @@ import numpy as np
 
 from vecconn.backends.compiled import encoding, saving
 from vecconn.backends.compiled.comparison import difference
-from vecconn.backends.compiled.saving import Arrays, ByEnv
+from vecconn.backends.compiled.saving import Arrays
 from vecconn.backends.compiled.state import BatchState, Contents
 from vecconn.backends.compiled.unchanged.results import Infos, Objects
 from vecconn.backends.snapshot import Snapshot
@@ -19,12 +19,11 @@ _MOMENTS = STEP, RESET
 
 
 class Batch(NamedTuple):
-    """`objects` is by the position of the leaf, and `options` are those that last."""
+    """`objects` is by the position of the leaf."""
 
     common: saving.Batch
     infos: Infos
     objects: Mapping[int, Objects]
-    options: ByEnv
 
 
 def constants_of(state: BatchState) -> Arrays:
@@ -43,11 +42,11 @@ def _object_columns(batch: Batch) -> dict[str, np.ndarray]:
     return columns
 
 
-def snapshot(batch: Batch, mode: int, time_limit: int, constants: Arrays) -> Snapshot:
-    more = {f"{moment} infos": batch.infos.by_row(moment, None) for moment in _MOMENTS}
+def snapshot(batch: Batch, time_limit: int, constants: Arrays) -> Snapshot:
+    more = {f"{moment} infos": batch.infos.at(moment, None) for moment in _MOMENTS}
     if columns := _object_columns(batch):
         more["leaves"] = {0: {name: column.tolist() for name, column in columns.items()}}
-    saved = saving.take(batch.common, mode, time_limit, more | {"options": batch.options})
+    saved = saving.take(batch.common, time_limit, more)
     saved.arrays.update(constants, was_reset=batch.common.buffers.columns["was_reset"].copy())
     return saved
 
@@ -69,10 +68,10 @@ def _with_its_constants(contents: Contents, saved: Snapshot, state: BatchState) 
     return contents._replace(objects=objects)
 
 
-def restore(saved: Snapshot, batch: Batch, mode: int, constants: Arrays) -> None:
+def restore(saved: Snapshot, batch: Batch, constants: Arrays) -> None:
     """Check everything, then write."""
     state, columns = batch.common.state, batch.common.buffers.columns
-    saving.check_identity(saved, saving.identity(batch.common, mode))
+    saving.check_identity(saved, saving.identity(batch.common))
     expected = saving.engine_arrays(batch.common) | {"was_reset": columns["was_reset"]}
     found = {name: (array.shape, array.dtype) for name, array in saved.arrays.items()}
     if differing := [
@@ -84,9 +83,7 @@ def restore(saved: Snapshot, batch: Batch, mode: int, constants: Arrays) -> None
         contents = _with_its_constants(contents, saved, state)
     state.adopt(contents._replace(was_reset=saved.arrays["was_reset"]), state.storage.kernel)
     columns["was_reset"][...] = saved.arrays["was_reset"]
-    saving.put_back(saved, batch.common)
+    saving.put_back(saved, batch.common, more)
     batch.infos.given = {moment: more.get(f"{moment} infos", {}) for moment in _MOMENTS}
     for name, column in _object_columns(batch).items():
         column[...] = np.fromiter(more["leaves"][0][name], object, len(column))  # type: ignore[call-overload]
-    batch.options.clear()
-    batch.options.update(more.get("options", {}))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import gymnasium
 import numpy as np
 
-from vecconn.backends.base import Backend
 from vecconn.backends.compiled.comparison import difference
 from vecconn.backends.compiled.state import BatchState
 from vecconn.backends.compiled.trial import Difference
@@ -53,7 +52,7 @@ class PlainEnvs:
         self._copies = [Copy(prototype, is_thorough) for _ in range(state.size)]
         (spaces,) = state.plan.agents.values()
         adapters = [GymnasiumAdapter(_Alone(copy.holder, spaces)) for copy in self._copies]
-        self.backend: Backend = SerialBackend(list(adapters), time_limit)
+        self.backend = SerialBackend(list(adapters), time_limit)
         self.was_repeatable = was_repeatable
 
     def compare_state(self, tolerance: float) -> Difference | None:

@@ -10,11 +10,11 @@ from vecconn.core.buffers import COLUMNS, Buffers, Frame
 from vecconn.core.memory import HoldsMemoryviews
 
 # Up to this many rows, Python scalars beat the fixed cost of NumPy's calls.
-_FEW_TO_SETTLE, _FEW = 6, 2
+_FEW_TO_COUNT, _FEW = 6, 2
 
 
-class _Table(HoldsMemoryviews):
-    """The `table` of `episodes`. On arrays, a `row` may be many rows of single-agent envs."""
+class _Columns(HoldsMemoryviews):
+    """The `columns` of `episodes`. On arrays, a `row` may be many rows of single-agent envs."""
 
     def __init__(self, buffers: Buffers, columns: dict[str, Any], time_limit: Any) -> None:
         for name, column in columns.items():
@@ -43,26 +43,26 @@ class _Table(HoldsMemoryviews):
             into[row] = column[row] if type(row) is int else column.take(row, 0)
 
 
-class EpisodeTable:
+class EpisodeTracker:
     """After a step, a back end calls `advance`, resets the envs that are due, and calls `begin`."""
 
     def __init__(self, buffers: Buffers, time_limit: int | None = None) -> None:
         limit = time_limit or episodes.NO_TIME_LIMIT
         arrays = {name: buffers.columns[name] for name in COLUMNS}
-        self._many: Any = _Table(buffers, arrays, np.array(limit, np.int32))
+        self._many: Any = _Columns(buffers, arrays, np.array(limit, np.int32))
         # For one row, a memoryview indexes far faster than an array.
-        self._one = _Table(buffers, {name: each.data for name, each in arrays.items()}, limit)
-        self._all = range(buffers.definition.num_envs)
+        self._one = _Columns(buffers, {name: each.data for name, each in arrays.items()}, limit)
+        self._buffers, self._all = buffers, range(buffers.definition.num_envs)
 
-    def advance(self, mode: int, env_ids: Sequence[int] | None = None) -> list[int]:
+    def advance(self, env_ids: Sequence[int] | None = None) -> list[int]:
         """Count the step that these envs, or all, just took. Returns those due for a reset."""
         one, many = self._one, self._many
-        one.mode = many.mode = mode
-        if one.multi_agent or env_ids is not None or len(self._all) <= _FEW_TO_SETTLE:
-            settle = episodes.settle_world if one.multi_agent else episodes.settle
+        one.mode = many.mode = self._buffers.mode
+        if one.multi_agent or env_ids is not None or len(self._all) <= _FEW_TO_COUNT:
+            count = episodes.count_world_step if one.multi_agent else episodes.count_step
             chosen = self._all if env_ids is None else env_ids
-            return [env for env in chosen if settle(one, env) and episodes.conclude(one, env)]
-        flagged = episodes.settle(many, ...).nonzero()[0]
+            return [env for env in chosen if count(one, env) and episodes.conclude(one, env)]
+        flagged = episodes.count_step(many, ...).nonzero()[0]
         if len(flagged) <= _FEW:
             return [env for env in flagged.tolist() if episodes.conclude(one, env)]
         return episodes.conclude_all(many).nonzero()[0].tolist()

@@ -4,31 +4,29 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from vecconn.core.buffers import Buffers
+from vecconn.core.definition import EnvIds
 from vecconn.core.memory import HoldsMemoryviews
+from vecconn.core.schedule import Schedule
 from vecconn.environment.adapters.base import SlotAdapter
 
-EnvIds = Sequence[int]
 # If given, an attribute that is callable is called with these positional and keyword arguments.
 Arguments = tuple[Sequence[Any], Mapping[str, Any]] | None
 
 
-class Team(HoldsMemoryviews):
-    """Visits each env's `SlotAdapter` in turn.
+class EnvList(HoldsMemoryviews):
+    """Visits each env's `SlotAdapter` in turn."""
 
-    Attributes:
-        has_options: False while no adapter has lasting options.
-    """
-
-    has_options = False
-
-    def __init__(self, adapters: Sequence[Any], buffers: Buffers, first_id: int) -> None:
+    def __init__(
+        self, adapters: Sequence[Any], buffers: Buffers, schedule: Schedule, first_id: int
+    ) -> None:
         self.adapters, self.buffers, self.first_id = adapters, buffers, first_id
+        self.schedule = schedule
         self._playing = buffers.playing.data
         for index, adapter in enumerate(adapters):
             if isinstance(adapter, SlotAdapter):
-                adapter.bind(buffers, index, first_id + index)
+                adapter.bind(buffers, schedule, index, first_id + index)
 
-    def blame(self, error: Exception, env: int) -> None:
+    def note_env(self, error: Exception, env: int) -> None:
         error.add_note(f"Raised in env {self.first_id + env}.")
 
     def each(self, method: str, env_ids: EnvIds, *by_env: Iterable[Any]) -> list[Any]:
@@ -38,7 +36,7 @@ class Team(HoldsMemoryviews):
             for env, *arguments in zip(env_ids, *by_env):  # noqa: B905
                 results.append(getattr(self.adapters[env], method)(*arguments))
         except Exception as error:
-            self.blame(error, env)
+            self.note_env(error, env)
             raise
         return results
 
@@ -46,9 +44,12 @@ class Team(HoldsMemoryviews):
         try:
             for env, action in zip(env_ids, actions):  # noqa: B905
                 adapter = self.adapters[env]
-                adapter.step(action) if self._playing[env] else adapter.rest()
+                if self._playing[env]:
+                    adapter.step(action)
+                else:
+                    adapter.rest()
         except Exception as error:
-            self.blame(error, env)
+            self.note_env(error, env)
             raise
 
     def reset(self, env_ids: EnvIds, seeds: Iterable[Any], options: Iterable[Any]) -> None:
@@ -67,7 +68,7 @@ class Team(HoldsMemoryviews):
                     value = value(*arguments[0], **arguments[1])
                 values.append(value)
         except Exception as error:
-            self.blame(error, env)
+            self.note_env(error, env)
             raise
         return values
 
@@ -75,30 +76,29 @@ class Team(HoldsMemoryviews):
         self.each("set_attr", env_ids, [name] * len(values), values)
 
 
-class MixedTeam(Team):
-    """Envs of several kinds, each left to the team of its kind."""
+class MixedEnvList(EnvList):
+    """Envs of several kinds, each left to the list of its kind."""
 
-    def __init__(self, teams: list[Team]) -> None:
-        super().__init__(teams[0].adapters, teams[0].buffers, teams[0].first_id)
-        self._teams = teams
-        for team in teams:
-            team.has_options = True
+    def __init__(self, lists: list[EnvList]) -> None:
+        first = lists[0]
+        super().__init__(first.adapters, first.buffers, first.schedule, first.first_id)
+        self._lists = lists
 
     def step(self, env_ids: EnvIds, actions: Iterable[Any]) -> None:
         for env, action in zip(env_ids, actions, strict=False):
-            self._teams[env].step([env], [action])
+            self._lists[env].step([env], [action])
 
     def reset(self, env_ids: EnvIds, seeds: Iterable[Any], options: Iterable[Any]) -> None:
         for env, seed, given in zip(env_ids, seeds, options, strict=False):
-            self._teams[env].reset([env], [seed], [given])
+            self._lists[env].reset([env], [seed], [given])
 
     def keep_finals(self, env_ids: EnvIds) -> None:
         for env in env_ids:
-            self._teams[env].keep_finals([env])
+            self._lists[env].keep_finals([env])
 
     def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[Any]:
-        return [self._teams[env].get_attr([env], name, arguments)[0] for env in env_ids]
+        return [self._lists[env].get_attr([env], name, arguments)[0] for env in env_ids]
 
     def set_attr(self, env_ids: EnvIds, name: str, values: Sequence[Any]) -> None:
         for env, value in zip(env_ids, values, strict=True):
-            self._teams[env].set_attr([env], name, [value])
+            self._lists[env].set_attr([env], name, [value])

@@ -1,11 +1,14 @@
 """Flat numeric infos, such as MuJoCo's and Atari's, in shared memory: one record a row."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from vecconn.core.buffers import Buffers
+from vecconn.core.info_readers import RowInfos
 from vecconn.core.infos import Info, batch_infos, is_numeric, scatter
 
 RECORD_BYTES = 512
@@ -15,6 +18,13 @@ EMPTY, PIPED = 0, -1
 Schema = tuple[tuple[str, ...], tuple[Any, ...]]
 
 
+class Packed(NamedTuple):
+    """What must take the pipe: new schemas, and infos by row. With no records, all infos do."""
+
+    schemas: dict[int, Schema] | None
+    infos: dict[int, Info]
+
+
 def layout(rows: int) -> dict[str, Any]:
     return {
         "info.schemas": ((rows,), np.dtype(np.int64)),
@@ -22,7 +32,7 @@ def layout(rows: int) -> dict[str, Any]:
     }
 
 
-class InfoSlab:
+class InfoRecords:
     """A worker `pack`s, and tells the parent of each new schema once. The parent reads."""
 
     def __init__(self, columns: dict[str, np.ndarray]) -> None:
@@ -47,8 +57,7 @@ class InfoSlab:
             return None
         return np.ndarray(len(self._ids), record, self._bytes, strides=(RECORD_BYTES,))
 
-    def pack(self, infos: Sequence[Info], rows: Iterable[int] | None) -> tuple[Any, Any] | None:
-        """Returns what must take the pipe, if anything: new schemas, and infos by row."""
+    def pack(self, infos: Sequence[Info], rows: Iterable[int] | None) -> Packed | None:
         if not (self._used or any(infos)):
             return None
         self._used = rows is not None or any(infos)
@@ -79,7 +88,7 @@ class InfoSlab:
                 self._id_of[row] = packer[0]
             except (TypeError, OverflowError):  # No record for it, or a huge integer.
                 self._id_of[row], piped[row] = PIPED, info
-        return (new, piped) if new or piped else None
+        return Packed(new, piped) if new or piped else None
 
     def learn(self, schemas: dict[int, Schema]) -> None:
         for number, schema in schemas.items():
@@ -116,3 +125,30 @@ class InfoSlab:
             infos[key] = column if rows is None else scatter(column, rows, len(ids))
             infos[f"_{key}"] = mask.copy()
         return infos
+
+
+class SharedInfos(RowInfos):
+    """The parent's reader. The buffers have the infos that took the pipe."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        super().__init__(buffers)
+        self.records: InfoRecords | None = InfoRecords(buffers.columns)
+
+    def batched(self) -> Info:
+        return self.records.batched(self.buffers.infos) if self.records else super().batched()
+
+    def by_row(self, rows: Sequence[int] | None = None) -> Sequence[Info]:
+        if self.records is None:
+            return super().by_row(rows)
+        chosen = range(self.buffers.definition.num_rows) if rows is None else rows
+        return [self.records.read(row, self.buffers.infos) for row in chosen]
+
+    def learn(self, schemas: dict[int, Schema]) -> None:
+        assert self.records is not None
+        self.records.learn(schemas)
+
+    def stop_sharing(self) -> None:
+        # After a failure, a row may have a schema that its worker never reported.
+        with contextlib.suppress(KeyError):
+            self.buffers.infos = list(self.by_row())
+        self.records = None

@@ -1,22 +1,36 @@
-"""How a worker builds its share of the envs."""
+"""How to build a batch, or a worker's share of one, in whichever process it is to run."""
 
 import abc
 import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecconn.backends.base import Backend
-from vecconn.backends.serial import Description, SerialBackend, build_adapters, describe
+from vecconn.backends.base import Traits
+from vecconn.backends.protocols import LocalBackend
+from vecconn.backends.serial import SerialBackend, build_adapters, traits_of
 from vecconn.core.buffers import Buffers
-from vecconn.core.definition import TrainingDefinition
+from vecconn.core.definition import Agents, TrainingDefinition
 from vecconn.environment.adapters import environment_types
 
 
-class PythonRecipe:
+class Built(NamedTuple):
+    """What a worker reports of its envs.
+
+    Attributes:
+        environments: The agents of each env, or of just one if all are alike.
+        reused: The parent's `id`s of the envs that a factory returned, and did not build.
+    """
+
+    environments: list[Agents]
+    traits: Traits
+    reused: list[int]
+
+
+class PythonSpec:
     """How to build Python envs."""
 
     def __init__(self, factories: list[Any], time_limit: int | None, first_id: int = 0) -> None:
@@ -26,18 +40,18 @@ class PythonRecipe:
         distinct = {id(factory): factory for factory in factories}.values()
         self._captured = {id(env): env for each in distinct for env in _captured_envs(each)}
 
-    def share(self, env_ids: range) -> "PythonRecipe":
-        return PythonRecipe(
+    def share(self, env_ids: range) -> "PythonSpec":
+        return PythonSpec(
             self.factories[env_ids.start : env_ids.stop], self.time_limit, env_ids.start
         )
 
-    def build(self) -> tuple[Description, list[int]]:
+    def build(self) -> Built:
         self._adapters = build_adapters(self.factories, self.first_id)
         built = {id(getattr(each.env, "unwrapped", each.env)) for each in self._adapters}
         reused = [key for key, env in self._captured.items() if id(env) in built]
-        return describe(self._adapters), reused
+        return Built([each.agents for each in self._adapters], traits_of(self._adapters), reused)
 
-    def backend(self, columns: dict[str, np.ndarray] | None) -> Any:
+    def backend(self, columns: dict[str, np.ndarray] | None) -> LocalBackend:
         definition = TrainingDefinition(
             [adapter.agents for adapter in self._adapters[:1]], self.num_envs
         )
@@ -63,23 +77,23 @@ def _captured_envs(factory: Any) -> Iterator[Any]:
     return (getattr(value, "unwrapped", value) for value in values if isinstance(value, kinds))
 
 
-class CompiledRecipe(abc.ABC):
+class CompiledSpec(abc.ABC):
     """How to build a compiled batch. The compiler is imported only then."""
 
     num_envs: int
 
     @abc.abstractmethod
-    def share(self, env_ids: range) -> "CompiledRecipe": ...
+    def share(self, env_ids: range) -> "CompiledSpec": ...
 
     @abc.abstractmethod
-    def compile(self, threads: int | None) -> Backend: ...
+    def compile(self, threads: int | None) -> LocalBackend: ...
 
-    def build(self) -> tuple[Description, list[int]]:
+    def build(self) -> Built:
         self._backend = backend = self.compile(1)
-        agents = backend.definition.distinct[0]
-        return Description([agents], dict(backend.metadata), backend.render_mode, True), []
+        traits = backend.traits._replace(metadata=dict(backend.traits.metadata))
+        return Built(backend.buffers.definition.distinct, traits, [])
 
-    def backend(self, columns: dict[str, np.ndarray] | None) -> Backend:
+    def backend(self, columns: dict[str, np.ndarray] | None) -> LocalBackend:
         return self._backend
 
     def close(self) -> None:  # noqa: B027
@@ -87,7 +101,7 @@ class CompiledRecipe(abc.ABC):
 
 
 @dataclasses.dataclass
-class NativeRecipe(CompiledRecipe):
+class NativeSpec(CompiledSpec):
     """For a `@vecconn.compiled` class."""
 
     make: Callable[[], Any]
@@ -96,13 +110,13 @@ class NativeRecipe(CompiledRecipe):
     time_limit: int | None
     first_id: int = 0
 
-    def share(self, env_ids: range) -> "NativeRecipe":
+    def share(self, env_ids: range) -> "NativeSpec":
         per_env = {
             name: values[env_ids.start : env_ids.stop] for name, values in self.per_env.items()
         }
-        return NativeRecipe(self.make, per_env, len(env_ids), self.time_limit, env_ids.start)
+        return NativeSpec(self.make, per_env, len(env_ids), self.time_limit, env_ids.start)
 
-    def compile(self, threads: int | None) -> Backend:
+    def compile(self, threads: int | None) -> LocalBackend:
         from vecconn.backends.compiled.backend import CompiledBackend
 
         return CompiledBackend(
@@ -110,7 +124,7 @@ class NativeRecipe(CompiledRecipe):
         )
 
 
-class GymnasiumRecipe(CompiledRecipe):
+class GymnasiumSpec(CompiledSpec):
     """For Gymnasium's envs as they are."""
 
     def __init__(
@@ -119,11 +133,11 @@ class GymnasiumRecipe(CompiledRecipe):
         self.factories, self.time_limit, self.first_id = factories, time_limit, first_id
         self.num_envs = len(factories)
 
-    def share(self, env_ids: range) -> "GymnasiumRecipe":
+    def share(self, env_ids: range) -> "GymnasiumSpec":
         factories = self.factories[env_ids.start : env_ids.stop]
-        return GymnasiumRecipe(factories, self.time_limit, env_ids.start)
+        return GymnasiumSpec(factories, self.time_limit, env_ids.start)
 
-    def compile(self, threads: int | None) -> Backend:
+    def compile(self, threads: int | None) -> LocalBackend:
         from vecconn.backends.compiled.unchanged.backend import GymnasiumBackend
         from vecconn.backends.compiled.unchanged.construction import Construction
 
@@ -137,4 +151,4 @@ class GymnasiumRecipe(CompiledRecipe):
         return backend
 
 
-Recipe = PythonRecipe | CompiledRecipe
+BatchSpec = PythonSpec | CompiledSpec
