@@ -5,11 +5,11 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
 
-from vecconn.backends.base import Backend, unsupported
+from vecconn.backends.base import Backend, UnsupportedError, unsupported
 from vecconn.backends.snapshot import Snapshot
 from vecconn.core.actions import Columns, checked_columns
 from vecconn.core.buffers import Frame
@@ -27,11 +27,26 @@ Offered = TypeVar("Offered", bound=Optional)
 Result = TypeVar("Result")
 
 
+class _Missing:
+    def __init__(self, error: UnsupportedError) -> None:
+        self._message = str(error)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise UnsupportedError(self._message)
+
+
 def offered(backend: Backend, protocol: Callable[..., Offered]) -> Offered:
-    """The back end, if it has this protocol."""
-    if not isinstance(backend, protocol):  # type: ignore[arg-type]
-        raise unsupported(backend, protocol.missing)  # type: ignore[attr-defined]
-    return backend  # type: ignore[return-value]
+    """The back end, if it has this protocol; else a stand-in that refuses any use."""
+    assert isinstance(protocol, type)
+    assert issubclass(protocol, Optional)
+    found = (
+        backend
+        if isinstance(backend, protocol)
+        else _Missing(unsupported(backend, protocol.missing))
+    )
+    return cast(Offered, found)
 
 
 class Attributes(Optional):

@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from vecconn.backends.base import Backend, FailedPartWay, unsupported
-from vecconn.backends.protocols import Attributes, offered
+from vecconn.backends.protocols import Attributes, Scheduling, offered
 from vecconn.backends.serial import SerialBackend, build_adapters
 from vecconn.connector.handles import Handles, Reach
-from vecconn.connector.phase import FIRST_PHASES, STATUSES, Pending, Phase, refusal
+from vecconn.connector.phase import FIRST_PHASES, READY, STATUSES, Pending, Phase, refusal
 from vecconn.connector.state import InitialState, LiveState, TrainingState
 from vecconn.connector.updates import ConnectorStatus, StateUpdate, TrainingReset, TrainingStep
 from vecconn.core import episodes
@@ -25,8 +25,6 @@ from vecconn.environment.adapters.env_list import Arguments
 
 Callback = Callable[["Connector"], object]
 Result = TypeVar("Result")
-# Looking a member up on its enum would be a twentieth of a small step.
-_READY = Phase.READY
 _BUSY = (Phase.WAITING, Phase.IN_FLIGHT, Phase.CLOSED)
 
 
@@ -71,6 +69,8 @@ class Connector(abc.ABC):
         self._phase = Phase.NOT_STARTED
         self._pending = Pending("call", self._phase)
         self._everyone = range(self.num_envs)
+        self._attributes = offered(environments, Attributes)
+        self._scheduling = offered(environments, Scheduling)
         self._view_buffers()
         try:
             self.autoreset_mode = mode
@@ -157,7 +157,7 @@ class Connector(abc.ABC):
         if buffers.mode != episodes.MODE_CODES[mode] and self._phase is not Phase.CLOSED:
             if self._phase in _BUSY:
                 raise refusal(self._phase)
-            if self._phase is Phase.READY:
+            if self._phase is READY:
                 self._enter(Phase.MODE_CHANGED)
         self._autoreset_mode, buffers.mode = mode, episodes.MODE_CODES[mode]
         self._same_step = mode is AutoresetMode.SAME_STEP
@@ -198,7 +198,7 @@ class Connector(abc.ABC):
             self._enter(FIRST_PHASES[status])
 
     def _enter(self, phase: Phase) -> None:
-        """The one place where the phase changes."""
+        """Change the phase, and fire the callbacks if that changes the status."""
         before = self.status
         self._phase = phase
         if self.status is before:
@@ -218,7 +218,7 @@ class Connector(abc.ABC):
 
     def completed_environment_ids(self) -> np.ndarray:
         """The envs in which no agent is left running: just completed, or waiting for a reset."""
-        if self._phase is not Phase.READY:
+        if self._phase is not READY:
             return NO_IDS.copy()
         buffers = self.backend.buffers
         return (buffers.completed | ~buffers.playing).nonzero()[0]
@@ -245,7 +245,7 @@ class Connector(abc.ABC):
 
         `into` is for a rollout: a view of the frame that the observations are to go to.
         """
-        if self._phase is not _READY:
+        if self._phase is not READY:
             raise refusal(self._phase)
         if into is None:
             into = self._second if self.training_state is self._first else self._first
@@ -256,7 +256,8 @@ class Connector(abc.ABC):
         return self._submit_step(into)
 
     def _submit_step(self, state: TrainingState) -> TrainingState:
-        self.training_state, self.initial_state.named = state, None
+        self.training_state = state
+        self.initial_state.named = None
         if self._same_step:
             self.submit_state_with_initial_state(state, self.initial_state)
         else:
@@ -272,7 +273,7 @@ class Connector(abc.ABC):
     ) -> tuple[EnvIds, Seeds | None, OptionsByEnv | None]:
         ids = self._env_ids(env_ids, unique=True)
         is_partial = len(ids) < len(self._everyone)
-        if self._phase is not _READY and (is_partial or self._phase is Phase.CLOSED):
+        if self._phase is not READY and (is_partial or self._phase is Phase.CLOSED):
             raise refusal(self._phase)
         seeds = None if seed is None else expand_seeds(seed, ids)
         return ids, seeds, None if options is None else options_by_env(options, len(ids))
@@ -285,10 +286,10 @@ class Connector(abc.ABC):
 
     def _submit_reset(self, env_ids: EnvIds) -> TrainingState:
         self.initial_state.named = env_ids
-        if self._phase is not _READY:
+        if self._phase is not READY:
             # A step that failed, or was given up, may have left the back end in another frame.
             self._view_buffers()
-            self._enter(Phase.READY)
+            self._enter(READY)
         self.submit_initial_state(self.initial_state)
         return self.training_state
 
@@ -318,17 +319,20 @@ class Connector(abc.ABC):
 
     def look_up(self, name: str, indices: Any, arguments: Arguments) -> tuple[Any, ...]:
         """An attribute of each env. If `arguments` are given, a method is called with them."""
-        ids, attributes = self._idle_ids(indices), offered(self.backend, Attributes)
-        return tuple(self._guarded(attributes.get_attr, ids, name, arguments))
+        ids = self._idle_ids(indices)
+        try:
+            return tuple(self._attributes.get_attr(ids, name, arguments))
+        except FailedPartWay as failure:
+            self._fail(failure)
 
     def _assign(self, name: str, indices: Any, values: Sequence[object]) -> None:
-        ids, attributes = self._idle_ids(indices), offered(self.backend, Attributes)
+        ids = self._idle_ids(indices)
         if len(values) != len(ids):
             raise ValueError(
                 "Values must be a list or tuple with length equal to the number of environments. "
                 f"Got `{len(values)}` values for {len(ids)} environments."
             )
-        self._guarded(attributes.set_attr, ids, name, values)
+        self._guarded(self._attributes.set_attr, ids, name, values)
 
     def close(self) -> None:
         """Release the envs. Views of the buffers stay readable. A second call does nothing."""

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
 from vecconn.backends.base import Backend, FailedPartWay
-from vecconn.backends.protocols import Scheduling, offered
 from vecconn.connector.base import Connector
 from vecconn.connector.phase import Phase
 from vecconn.connector.state import InitialState, TrainingState
@@ -134,9 +133,8 @@ class ExternalConnector(Connector):
         if self.first_step and self._replaced is not None:
             self._forget_options(self._replaced)
         if options and any(options):
-            set_options = offered(self.backend, Scheduling).set_options
             self._note_options(options)
-            self._guarded(set_options, env_ids, [each or {} for each in options])
+            self._guarded(self._scheduling.set_options, env_ids, [each or {} for each in options])
         return self._reset(env_ids, seeds, None)
 
     def _note_options(self, options: OptionsByEnv) -> None:
@@ -147,7 +145,7 @@ class ExternalConnector(Connector):
             replaced[name] = self.look_up(name, None, None)
 
     def _forget_options(self, replaced: dict[str, tuple[object, ...]]) -> None:
-        self._guarded(offered(self.backend, Scheduling).clear_options, self._everyone)
+        self._guarded(self._scheduling.clear_options, self._everyone)
         for name, values in replaced.items():
             self._assign(name, None, values)
         self._replaced = None

@@ -3,39 +3,51 @@
 import numbers
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from multiprocessing import TimeoutError
 from typing import Any
 
 import numpy as np
 from gymnasium import error
+from gymnasium.vector import AutoresetMode
 
+from vecconn.backends.base import Backend
 from vecconn.backends.protocols import (
     Attributes,
     FirstReady,
     NonBlocking,
     Remote,
     Result,
-    Scheduling,
     Share,
     Snapshots,
     offered,
 )
 from vecconn.backends.snapshot import Snapshot
 from vecconn.connector.base import Connector
-from vecconn.connector.phase import Pending, Phase, refusal
+from vecconn.connector.phase import READY, WAITING, Pending, Phase, refusal
 from vecconn.connector.state import TrainingState, gather
 from vecconn.core.arguments import options_by_env, positive_integer
 from vecconn.core.html import connector_html
 from vecconn.core.seeding import expand_seeds
 
+_PENDING_STEP = Pending("step", READY)
+
 
 class ManualConnector(Connector):
     """A batch of envs that you reset and step yourself, on the engine's own buffers."""
 
-    # While `IN_FLIGHT`: the envs sent and not yet received, and those of them that are ready.
-    _in_flight: set[int]
-    _ready: deque[int]
+    def __init__(
+        self,
+        environments: Iterable[Any] | Backend,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        super().__init__(environments, autoreset_mode, max_episode_steps)
+        self._workers = self.backend if isinstance(self.backend, NonBlocking) else None
+        self._first_ready = offered(self.backend, FirstReady)
+        # While `IN_FLIGHT`: the envs sent and not yet received, and those of them that are ready.
+        self._in_flight: set[int] = set()
+        self._ready: deque[int] = deque()
 
     def check_for_start(self) -> bool:
         return False
@@ -67,23 +79,21 @@ class ManualConnector(Connector):
     @property
     def pending(self) -> str | None:
         """What has been started and not completed: "step", "reset", "call" or None."""
-        return self._pending.kind if self._phase is Phase.WAITING else None
+        return self._pending.kind if self._phase is WAITING else None
 
     def step_async(self, actions: Any) -> None:
         """Start a step. `wait` completes it."""
         self._check_ready()
-        backend = self.backend
-        start = backend.start_step if isinstance(backend, NonBlocking) else backend.step
-        self._guarded(start, actions, backend.buffers.spare_frame())
-        self._wait_for(Pending("step", self._phase))
+        start = self._workers.start_step if self._workers else self.backend.step
+        self._guarded(start, actions, self.backend.buffers.spare_frame())
+        self._wait_for(_PENDING_STEP)
 
     def reset_async(self, seed: Any = None, options: Any = None, env_ids: Any = None) -> None:
         """Start a reset. `wait` completes it."""
         ids, seeds, by_env = self._reset_arguments(seed, options, env_ids)
-        backend = self.backend
-        start = backend.start_reset if isinstance(backend, NonBlocking) else backend.reset
+        start = self._workers.start_reset if self._workers else self.backend.reset
         self._guarded(start, ids, seeds, by_env)
-        before = self._pending.before if self._phase is Phase.WAITING else self._phase
+        before = self._pending.before if self._phase is WAITING else self._phase
         self._wait_for(Pending("reset", before, ids))
 
     def call_async(self, name: str, /, *args: Any, indices: Any = None, **kwargs: Any) -> None:
@@ -94,12 +104,12 @@ class ManualConnector(Connector):
 
     def _wait_for(self, pending: Pending) -> None:
         self._pending = pending
-        self._enter(Phase.WAITING)
+        self._phase = WAITING
 
     def wait(self, timeout: float | None = None) -> TrainingState:
         """Complete the step or reset that was started. A time-out is a failure."""
-        self._check_open()
-        if self.pending not in ("step", "reset"):
+        if self._phase is not WAITING or self._pending.kind == "call":
+            self._check_open()
             raise error.NoAsyncCallError("Call `step_async` or `reset_async` first.", "step")
         self._complete(timeout)
         if self._pending.kind == "reset":
@@ -115,13 +125,11 @@ class ManualConnector(Connector):
         return tuple(self._complete(timeout))
 
     def _complete(self, timeout: float | None) -> list[object]:
-        self._enter(self._pending.before)
-        if isinstance(self.backend, NonBlocking):
-            return self._guarded(self.backend.wait, timeout)
-        return []
+        self._phase = self._pending.before
+        return self._guarded(self._workers.wait, timeout) if self._workers else []
 
     def _check_ready(self) -> None:
-        if self._phase is not Phase.READY:
+        if self._phase is not READY:
             raise refusal(self._phase)
 
     # First-ready stepping.
@@ -131,7 +139,7 @@ class ManualConnector(Connector):
         if self._phase is not Phase.IN_FLIGHT:
             self._check_ready()
             self._in_flight, self._ready = set(), deque()
-        ids, backend = self._env_ids(env_ids, unique=True), offered(self.backend, FirstReady)
+        ids = self._env_ids(env_ids, unique=True)
         if not self._in_flight.isdisjoint(ids):
             busy = sorted(self._in_flight.intersection(ids))
             raise error.AlreadyPendingCallError(
@@ -140,7 +148,7 @@ class ManualConnector(Connector):
             )
         if len(ids):
             named = self.training_definition.id_array(ids)
-            self._ready.extend(self._guarded(backend.send, actions, named))
+            self._ready.extend(self._guarded(self._first_ready.send, actions, named))
             self._in_flight.update(ids)
             if self._phase is not Phase.IN_FLIGHT:
                 self._enter(Phase.IN_FLIGHT)
@@ -164,14 +172,14 @@ class ManualConnector(Connector):
         deadline = None if timeout is None else time.monotonic() + timeout
         while len(self._ready) < count:
             left = None if deadline is None else max(0.0, deadline - time.monotonic())
-            finished = self._guarded(offered(self.backend, FirstReady).collect, left)
+            finished = self._guarded(self._first_ready.collect, left)
             if not finished and left == 0.0:
                 raise TimeoutError(f"The call to `recv` has timed out after {timeout} second(s).")
             self._ready.extend(finished)
         env_ids = [self._ready.popleft() for _ in range(count)]
         self._in_flight.difference_update(env_ids)
         if not self._in_flight:
-            self._enter(Phase.READY)
+            self._enter(READY)
         buffers = self.backend.buffers
         return gather(buffers, self.backend.infos, buffers.frame, np.array(env_ids))
 
@@ -196,7 +204,7 @@ class ManualConnector(Connector):
         A list or a tuple gives one value per env. So does an array that has a row for each env,
         if the attribute holds a number or an array with one axis fewer. Anything else goes to all.
         """
-        if not isinstance(values, list | tuple):
+        if not isinstance(values, (list, tuple)):
             ids = self._idle_ids(indices)
             if not (isinstance(values, np.ndarray) and self._is_per_env(name, values, ids)):
                 values = [values] * len(ids)
@@ -237,7 +245,7 @@ class ManualConnector(Connector):
         """Set options that last, from each env's next reset. One dict, or one per env."""
         ids = self._idle_ids(env_ids, unique=True)
         by_env = [each or {} for each in options_by_env(options, len(ids))]
-        self._guarded(offered(self.backend, Scheduling).set_options, ids, by_env)
+        self._guarded(self._scheduling.set_options, ids, by_env)
 
     def set_seeds(self, seeds: Sequence[Sequence[int | None]], env_ids: Any = None) -> None:
         """Give each env a list of episode seeds.
@@ -249,7 +257,7 @@ class ManualConnector(Connector):
         if np.isscalar(seeds) or len(seeds) != len(ids) or any(map(np.isscalar, seeds)):
             raise ValueError(f"Give {len(ids)} lists of seeds, one per env, got {seeds!r}.")
         checked = [expand_seeds(each, range(len(each))) for each in seeds]
-        self._guarded(offered(self.backend, Scheduling).set_seeds, ids, checked)
+        self._guarded(self._scheduling.set_seeds, ids, checked)
 
     # Snapshots.
 

@@ -21,6 +21,10 @@ class Phase(enum.Enum):
     CLOSED = "the envs have been released"
 
 
+# Looking a member up on its enum would take a twentieth of a small step.
+READY, WAITING = Phase.READY, Phase.WAITING
+
+
 class Pending(NamedTuple):
     """What a connector is `WAITING` for, and the phase that it was in before."""
 

@@ -14,7 +14,6 @@ The masks, each true where:
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ class Frame:
     """One batch of observations: `leaves[group][leaf]` is a column."""
 
     def __init__(self, definition: TrainingDefinition, leaves: list[list[np.ndarray]]) -> None:
-        self.leaves = leaves
+        self.leaves, self.address = leaves, 0
         self.groups = {
             name: assemble(group.observation_space, columns)
             for (name, group), columns in zip(definition.groups.items(), leaves, strict=True)
@@ -62,11 +61,11 @@ class Frame:
     def numeric_leaves(self) -> list[np.ndarray]:
         return [leaf for group in self.leaves for leaf in group if not leaf.dtype.hasobject]
 
-    @cached_property
-    def address(self) -> int:
-        """For a kernel: where the addresses of the numeric leaves are listed."""
+    def locate(self) -> int:
+        """For a kernel: list the addresses of the numeric leaves, and keep the list's `address`."""
         self._addresses = np.array([leaf.ctypes.data for leaf in self.numeric_leaves()], np.int64)
-        return self._addresses.ctypes.data
+        self.address = self._addresses.ctypes.data
+        return self.address
 
     def copy_from(self, source: "Frame") -> None:
         for targets, sources in zip(self.leaves, source.leaves, strict=True):

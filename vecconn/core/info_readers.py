@@ -14,10 +14,8 @@ class InfoReader(abc.ABC):
         can_be_any: False if the envs are known never to give an info.
     """
 
-    can_be_any = True
-
     def __init__(self, buffers: Buffers) -> None:
-        self.buffers = buffers
+        self.buffers, self.can_be_any = buffers, True
 
     @abc.abstractmethod
     def batched(self) -> Info: ...

@@ -23,7 +23,7 @@ from vecconn.core.buffers import Buffers
 from vecconn.core.definition import AgentGroup, same_space
 from vecconn.core.html import connector_html
 from vecconn.core.infos import Info
-from vecconn.core.spaces import OBJECT, assemble, copy_tree, map_tree, pick
+from vecconn.core.spaces import OBJECT, assemble, copy_tree, pick
 
 ObservationMode = str | tuple[Space[Any], Space[Any]]
 _NO_ARGUMENTS: Any = (), {}
@@ -49,6 +49,7 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
     ) -> None:
         self.connector, self.observation_mode = connector, observation_mode
         self._buffers, self._infos = connector.backend.buffers, connector.backend.infos
+        self._has_infos = self._infos.can_be_any
         definition = connector.training_definition
         try:
             group = definition.group
@@ -180,10 +181,10 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
     def _reset_result(self, state: TrainingState) -> tuple[Any, Info]:
         return self._observations(
             state.observations
-        ), self._infos.batched() if self._infos.can_be_any else {}
+        ), self._infos.batched() if self._has_infos else {}
 
     def _step_result(self, state: TrainingState) -> StepResult:
-        infos = self._infos.batched() if self._infos.can_be_any else {}
+        infos = self._infos.batched() if self._has_infos else {}
         if self._same_step and len(rows := self._buffers.done.nonzero()[0]):
             self._add_finals(infos, rows)
         return (
@@ -255,13 +256,22 @@ def _observation_reader(group: AgentGroup, copies: bool) -> Callable[[Any], Any]
     """A function from the connector's observations to those that Gymnasium would return."""
     leaves = group.observation_leaves
     if any(leaf.dtype is OBJECT for leaf in leaves):
-        return partial(_as_gymnasium_batch, group, copies)
+        return partial(_with_objects, group, copies)
     if not copies:
-        return partial(map_tree, np.asarray) if leaves[0].path else np.asarray
+        return _with_same_arrays
     return copy_tree if leaves[0].path else np.ndarray.copy
 
 
-def _as_gymnasium_batch(group: AgentGroup, copies: bool, tree: Any) -> Any:
+def _with_same_arrays(tree: Any) -> Any:
+    """New dicts, since the caller may change them."""
+    if type(tree) is dict:
+        return {key: _with_same_arrays(part) for key, part in tree.items()}
+    if type(tree) is tuple and set(map(type, tree)) != {np.ndarray}:
+        return tuple(map(_with_same_arrays, tree))
+    return tree
+
+
+def _with_objects(group: AgentGroup, copies: bool, tree: Any) -> Any:
     columns = []
     for leaf in group.observation_leaves:
         column = pick(tree, leaf.path)

@@ -38,7 +38,9 @@ TRIAL_ENVS, _TRIAL_STEPS, TRIAL_LIMIT = 3, 32, 20
 class KernelInfos(InfoReader):
     """`just_reset` is the envs of the last call if that was a reset, since only they have infos."""
 
-    just_reset: np.ndarray | None = None
+    def __init__(self, buffers: Buffers) -> None:
+        super().__init__(buffers)
+        self.just_reset: np.ndarray | None = None
 
 
 class KernelBackend(LocalBackend, Snapshots):
@@ -144,14 +146,15 @@ class KernelBackend(LocalBackend, Snapshots):
         command = STEP if is_stored and not self._hold else self._take(actions)
         while True:
             try:
-                outcome = self._run_command(frame.address, command)
-                if outcome == FAILED:
-                    raise self.runner.error(self._first_id)
+                outcome = self._run_command(frame.address or frame.locate(), command)
                 if outcome == DONE:
-                    self.buffers.frame, self.infos.just_reset = frame, None
+                    self.buffers.frame = frame
+                    self.infos.just_reset = None
                     if self._hold:
                         self._reset_flagged(self._flagged.nonzero()[0])
                     return
+                if outcome == FAILED:
+                    raise self.runner.error(self._first_id)
             except BaseException as error:
                 raise FailedPartWay(error) from error
             # The kernel found an invalid action. This raises, unless all such will be ignored.
@@ -200,7 +203,8 @@ class KernelBackend(LocalBackend, Snapshots):
 
     def _run(self, command: int) -> None:
         """A command that checks no action, in the current frame."""
-        if self._run_command(self.buffers.frame.address, command) == FAILED:
+        frame = self.buffers.frame
+        if self._run_command(frame.address or frame.locate(), command) == FAILED:
             raise self.runner.error(self._first_id)
 
     def _flag_for_reset(self, ids: np.ndarray, seeds: Seeds | None) -> None:

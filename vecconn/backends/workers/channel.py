@@ -1,9 +1,9 @@
 """The line between the parent and one worker process.
 
-The truth is in shared words: the parent raises `TICKET`, and the worker sets `FINISHED` to it. Each
-side watches for a moment and then sleeps, the worker on a semaphore and the parent on a pipe, since
-macOS has no timed wait for a semaphore. Those only wake the other side, so a signal that comes
-twice, or not at all after a Ctrl-C, can never pass off an old reply as new.
+The parent raises `TICKET` and releases a semaphore, and the worker sets `FINISHED` to the ticket
+when its reply is written. So a time-out or a Ctrl-C can never pass off an old reply as new. Each
+side watches for a moment and then sleeps: the worker on the semaphore, and the parent on a pipe,
+since macOS has no timed wait for a semaphore.
 """
 
 import os
@@ -46,16 +46,17 @@ class Channel:
         whole = memoryview(block.buffer)[index * BYTES : (index + 1) * BYTES]
         self.words, self.mailbox = whole[:_WORD_BYTES].cast("q"), whole[_WORD_BYTES:]
         self._lock = threading.Lock()
+        self._lock.acquire()
 
     def fence(self) -> None:
         """Keep the reads and writes before this ahead of those after it, which ARM would not.
 
         Python has no barrier of its own, but to release a lock and then take it is one.
         """
-        with self._lock:
-            pass
-        with self._lock:
-            pass
+        try:
+            self._lock.release()
+        finally:
+            self._lock.acquire(False)
 
     def has_finished(self) -> bool:
         return self.words[FINISHED] == self.words[TICKET]

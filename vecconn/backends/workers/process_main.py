@@ -125,9 +125,6 @@ def main(line: Line, inherited: BatchSpec | None) -> None:
         if not (handler.is_attached and wire.spin(is_requested)):
             line.requested.acquire()
         ticket = words[wire.TICKET]
-        if ticket == words[wire.FINISHED]:
-            continue
-        channel.fence()
         data = _answer(handler, channel, line)
         words[wire.REPLY_SIZE] = size = channel.post(data) if data else 0
         channel.fence()

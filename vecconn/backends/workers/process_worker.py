@@ -139,9 +139,10 @@ class ProcessWorker(Worker):
         words, buffers = self.channel.words, self._launcher.buffers
         self.busy, words[wire.COMMAND] = True, command
         words[wire.FRAME] = buffers is not None and buffers.frame is buffers.frames[1]
-        self.channel.fence()
-        words[wire.TICKET] += 1
-        self._requested.release()
+        try:
+            words[wire.TICKET] += 1
+        finally:  # Even Ctrl-C must not come between the two.
+            self._requested.release()
 
     def send(self, message: bytes) -> None:
         if not self.lost:
@@ -206,7 +207,6 @@ class ProcessWorker(Worker):
                     raise worker.lose(worker._cause())
             if left <= 0:
                 raise TimeoutError
-            self._requested.release()  # In case Ctrl-C came between the ticket and the signal.
         raise self.lose("")
 
     def is_alive(self) -> bool:
