@@ -3,6 +3,7 @@
 import os
 import time
 from functools import partial
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -11,6 +12,7 @@ from gymnasium import spaces
 import vecconn
 
 MODES = ["SameStep", "NextStep", "Disabled"]
+STORED = Path(__file__).with_name("stored")
 NUMBER = spaces.Box(0, 1000, (1,), np.float32)
 
 

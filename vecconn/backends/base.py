@@ -41,7 +41,9 @@ class FailedPartWay(BaseException):
             raise self.error
         finally:
             self.error.__context__ = context
-            del self.error  # Its traceback now leads here, and a cycle would keep the batch alive.
+            # Its traceback now leads here, and a cycle would keep the batch alive.
+            self.args, self.__cause__, self.__context__ = (), None, None
+            del self.error
 
 
 def moves_envs(method: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -62,7 +64,7 @@ class Traits(NamedTuple):
 
     Attributes:
         checks_actions: Whether actions are checked against their spaces and cast to their dtypes.
-        option_fields: The options that the envs keep in attributes of the same names.
+        option_fields: By the name of an option, the attribute that the envs keep it in.
         fixed_mode: The auto-reset mode of envs that reset themselves.
         seed_limit: If set, only seeds below this are sure to be accepted.
         takes_seed_lists: False if a reset takes only one integer.
@@ -71,7 +73,7 @@ class Traits(NamedTuple):
     metadata: Mapping[str, Any] = {}
     render_mode: str | None = None
     checks_actions: bool = False
-    option_fields: frozenset[str] = frozenset()
+    option_fields: Mapping[str, str] = {}
     fixed_mode: AutoresetMode | None = None
     seed_limit: int | None = None
     takes_seed_lists: bool = True

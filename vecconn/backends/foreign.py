@@ -75,8 +75,8 @@ class VectorEnvBackend(Backend, Attributes):
         observations, rewards, terminated, truncated, self.infos.latest = self.envs.step(actions)
         buffers.frame = frame
         self._write(observations)
-        buffers.rewards[:], buffers.terminated[:] = rewards, terminated
-        buffers.truncated[:] = truncated
+        buffers.rewards[:], buffers.terminated[:] = np.ravel(rewards), np.ravel(terminated)
+        buffers.truncated[:] = np.ravel(truncated)
         done = np.flatnonzero(buffers.terminated | buffers.truncated).tolist()
         swap = done and buffers.mode == episodes.SAME_STEP
         if swap:

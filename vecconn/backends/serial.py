@@ -25,13 +25,17 @@ from vecconn.environment.adapters.env_list import Arguments
 _NOTHING = repeat(None)
 
 
-def build_adapters(sources: Iterable[Any], first_id: int = 0) -> list[Adapter]:
-    """Adapt envs, or what factories return. Closes what it built if one fails."""
+def build_adapters(sources: Iterable[Any], first_id: int = 0, total: int = 0) -> list[Adapter]:
+    """Adapt envs, or what factories return. Closes what it built if one fails.
+
+    `total` counts those of other workers on this machine too, for the check of its memory.
+    """
     sources = list(sources)
     if not sources:
         raise ValueError("There are no environments. Give at least one env or factory.")
     adapters: list[Adapter] = []
     seen: dict[int, int] = {}
+    forecast = memory.Forecast(total or len(sources))
     with contextlib.ExitStack() as built:
         for env_id, source in enumerate(sources, first_id):
             try:
@@ -53,6 +57,7 @@ def build_adapters(sources: Iterable[Any], first_id: int = 0) -> list[Adapter]:
             if env_id == first_id:
                 whole = TrainingDefinition([adapters[0].agents], len(sources))
                 memory.require_memory(memory.size_of(layout_of(whole)))
+            forecast.add_one()
         built.pop_all()
     return adapters
 
@@ -63,7 +68,7 @@ def traits_of(adapters: Sequence[Adapter]) -> Traits:
         metadata=dict(getattr(env, "metadata", {})),
         render_mode=getattr(env, "render_mode", None),
         checks_actions=any(adapter.strict for adapter in adapters),
-        option_fields=frozenset().union(*{adapter.option_fields for adapter in adapters}),
+        option_fields=dict(item for adapter in adapters for item in adapter.option_fields.items()),
     )
 
 

@@ -31,10 +31,13 @@ class Built(NamedTuple):
 
 
 class PythonSpec:
-    """How to build Python envs."""
+    """How to build Python envs. `total` is the whole batch's size, if all share one machine."""
 
-    def __init__(self, factories: list[Any], time_limit: int | None, first_id: int = 0) -> None:
+    def __init__(
+        self, factories: list[Any], time_limit: int | None, first_id: int = 0, total: int = 0
+    ) -> None:
         self.factories, self.time_limit, self.first_id = factories, time_limit, first_id
+        self.total = total
         self.num_envs = len(factories)
         # Workers hold copies, so an env that several factories return is known by its id here.
         distinct = {id(factory): factory for factory in factories}.values()
@@ -42,11 +45,11 @@ class PythonSpec:
 
     def share(self, env_ids: range) -> "PythonSpec":
         return PythonSpec(
-            self.factories[env_ids.start : env_ids.stop], self.time_limit, env_ids.start
+            self.factories[env_ids.start : env_ids.stop], self.time_limit, env_ids.start, self.total
         )
 
     def build(self) -> Built:
-        self._adapters = build_adapters(self.factories, self.first_id)
+        self._adapters = build_adapters(self.factories, self.first_id, self.total)
         built = {id(getattr(each.env, "unwrapped", each.env)) for each in self._adapters}
         reused = [key for key, env in self._captured.items() if id(env) in built]
         return Built([each.agents for each in self._adapters], traits_of(self._adapters), reused)

@@ -12,7 +12,7 @@ from vecconn.backends.protocols import Attributes, Scheduling, offered
 from vecconn.backends.serial import SerialBackend, build_adapters
 from vecconn.connector.handles import Handles, Reach
 from vecconn.connector.phase import FIRST_PHASES, READY, STATUSES, Pending, Phase, refusal
-from vecconn.connector.state import InitialState, LiveState, TrainingState
+from vecconn.connector.state import InitialState, LiveState, TrainingState, first_results
 from vecconn.connector.updates import ConnectorStatus, StateUpdate, TrainingReset, TrainingStep
 from vecconn.core import episodes
 from vecconn.core.arguments import check_env_ids, check_time_limit, options_by_env, parse_mode
@@ -320,10 +320,24 @@ class Connector(abc.ABC):
     def look_up(self, name: str, indices: Any, arguments: Arguments) -> tuple[Any, ...]:
         """An attribute of each env. If `arguments` are given, a method is called with them."""
         ids = self._idle_ids(indices)
+        if name == "reset" and arguments is not None:
+            return self._reset_each(ids, *arguments)
         try:
             return tuple(self._attributes.get_attr(ids, name, arguments))
         except FailedPartWay as failure:
             self._fail(failure)
+
+    def _reset_each(
+        self, env_ids: EnvIds, positional: Sequence[object], named: Mapping[str, object]
+    ) -> tuple[tuple[object, object], ...]:
+        """What each env's own `reset` would return. The engine must know of a new episode."""
+        if positional or not named.keys() <= {"seed", "options"}:
+            raise TypeError("The `reset` of a batched env takes only `seed=` and `options=`.")
+        seeds = [named.get("seed")] * len(env_ids)
+        self._reset(*self._reset_arguments(seeds, named.get("options"), env_ids))
+        return tuple(
+            first_results(self.backend.buffers, self.backend.infos, env) for env in env_ids
+        )
 
     def _assign(self, name: str, indices: Any, values: Sequence[object]) -> None:
         ids = self._idle_ids(indices)

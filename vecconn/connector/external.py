@@ -140,8 +140,9 @@ class ExternalConnector(Connector):
     def _note_options(self, options: OptionsByEnv) -> None:
         """A vecconn env keeps its options in fields, so only their old values can undo them."""
         self._replaced = replaced = self._replaced or {}
-        names = {name for each in options for name in each or ()}
-        for name in (names & self.backend.traits.option_fields) - replaced.keys():
+        fields = self.backend.traits.option_fields
+        named = {fields[name] for each in options for name in each or () if name in fields}
+        for name in named - replaced.keys():
             replaced[name] = self.look_up(name, None, None)
 
     def _forget_options(self, replaced: dict[str, tuple[object, ...]]) -> None:

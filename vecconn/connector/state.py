@@ -7,10 +7,10 @@ import numpy as np
 
 from vecconn.core import episodes
 from vecconn.core.buffers import RESULTS, Buffers, Frame, by_env
-from vecconn.core.definition import AgentGroup, EnvIds, TrainingDefinition, spread
+from vecconn.core.definition import SINGLE_AGENT, AgentGroup, EnvIds, TrainingDefinition, spread
 from vecconn.core.info_readers import InfoReader
 from vecconn.core.infos import Info, batch_infos, batch_sparse_infos, take_infos
-from vecconn.core.spaces import map_tree
+from vecconn.core.spaces import map_tree, split_rows
 
 
 class TrainingState:
@@ -163,6 +163,23 @@ def gather(
     else:
         state.groups = {(group or definition.group).name: state}
     return state
+
+
+def first_results(buffers: Buffers, infos: InfoReader, env: int) -> tuple[object, object]:
+    """The observation and info of an env that was just reset; by agent, if it has several."""
+    definition, observations, by_agent = buffers.definition, {}, {}
+    rows = definition.rows_of([env]).tolist()
+    for agent, row, info in zip(definition.agents, rows, infos.by_row(rows), strict=True):
+        if buffers.running[row]:
+            group, place = buffers.locate(row)
+            tree = list(buffers.frame.groups.values())[group]
+            (observations[agent],), by_agent[agent] = (
+                split_rows(tree, np.array([place])),
+                dict(info),
+            )
+    if definition.multi_agent:
+        return observations, by_agent
+    return observations[SINGLE_AGENT], by_agent[SINGLE_AGENT]
 
 
 class InitialState:

@@ -11,6 +11,9 @@ Allocator = Callable[[int], Any]
 
 _LINE = 64
 _WORTH_CHECKING = 2**26
+_WORTH_FORECASTING = 64
+# A forecast rests on at least this many objects and bytes.
+_FEWEST_MEASURED, _LEAST_MEASURED = 16, 2**24
 
 
 class HoldsMemoryviews:
@@ -57,6 +60,31 @@ def require_memory(size: int, fix: str = "Use fewer envs or smaller observations
             f"This batch needs {format_size(size)}, but only {format_size(available)} of memory "
             f"is available. {fix}"
         )
+
+
+class Forecast:
+    """Refuses a batch of Python objects early, from the memory that the first of them take.
+
+    Args:
+        total: How many there will be on this machine.
+    """
+
+    def __init__(self, total: int) -> None:
+        self._total, self._count, self._used = total, 0, 0
+
+    def add_one(self) -> None:
+        self._count += 1
+        is_power_of_two = not self._count & (self._count - 1)
+        if self._total < _WORTH_FORECASTING or not is_power_of_two:
+            return
+        import psutil
+
+        # By the later half alone, since the first ones also load libraries and fill caches.
+        before, self._used = self._used, psutil.Process().memory_info().rss
+        if self._count >= _FEWEST_MEASURED and self._used - before >= _LEAST_MEASURED:
+            each = (self._used - before) // (self._count // 2)
+            fix = f"Each env takes {each:,} bytes. Use fewer."
+            require_memory(each * (self._total - self._count), fix)
 
 
 def allocate(layout: Layout, allocator: Allocator | None = None) -> dict[str, np.ndarray]:

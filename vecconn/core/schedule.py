@@ -12,6 +12,11 @@ Options = Mapping[str, Any]
 OptionsByEnv = Sequence[Options | None]
 
 
+def options_in(field: str, option_fields: Mapping[str, str]) -> list[str]:
+    """The waiting options that `set_attr` on a field cancels."""
+    return [name for name, held_in in option_fields.items() if held_in == field]
+
+
 class Schedule:
     """What `set_seeds` and `set_options` gave, by env.
 
@@ -62,10 +67,10 @@ class Schedule:
         """For an env that keeps its options in fields, and so needs them only once."""
         return self.options.pop(env, {})
 
-    def forget_options(self, env_ids: Iterable[int], name: str | None = None) -> None:
-        """One option, or all."""
+    def forget_options(self, env_ids: Iterable[int], names: Sequence[str] | None = None) -> None:
+        """Those of these names, or all."""
         for env in self.options.keys() & env_ids if self.options else ():
-            if name is not None:
+            for name in names or ():
                 self.options[env].pop(name, None)
-            if name is None or not self.options[env]:
+            if names is None or not self.options[env]:
                 del self.options[env]

@@ -184,3 +184,13 @@ def final_column(final: Any, leaf: Leaf, rows: Any) -> np.ndarray:
     if leaf.dtype is OBJECT:
         return np.fromiter(values, object, len(values))
     return np.array(values, leaf.dtype).reshape(len(values), *leaf.shape)
+
+
+def split_rows(tree: Any, rows: np.ndarray) -> list[Any]:
+    """A copy of each of these rows of a batch, as the value that one env would give."""
+    if isinstance(tree, np.ndarray):
+        taken = tree.take(rows, 0)
+        return taken.tolist() if taken.ndim == 1 else list(taken)
+    parts = [split_rows(part, rows) for part in (tree.values() if type(tree) is dict else tree)]
+    by_row = list(zip(*parts, strict=True)) or [()] * len(rows)
+    return [dict(zip(tree, row, strict=True)) for row in by_row] if type(tree) is dict else by_row

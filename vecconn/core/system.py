@@ -1,7 +1,6 @@
 """What this process has at hand: optional packages and CPUs."""
 
 import importlib
-import os
 from typing import Any
 
 
@@ -18,7 +17,7 @@ def require(module: str, extra: str) -> Any:
 
 
 def usable_cpus() -> int:
-    """The CPUs that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The CPUs that this process may run on, within a container's quota."""
+    import loky  # It takes 30 ms, and most batches never ask.
+
+    return loky.cpu_count()

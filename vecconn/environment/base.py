@@ -37,6 +37,7 @@ class _EnvironmentType(abc.ABCMeta):
                 vars(env)[name] = value
         if cls._compiled:
             vars(env)["_arguments"] = (*args, *keywords.values())
+        keywords = {cls.option_aliases.get(name, name): value for name, value in keywords.items()}
         for name in [name for name in keywords if name not in cls._parameters]:
             if name == "render_mode":
                 env.render_mode = keywords.pop(name)
@@ -59,6 +60,7 @@ class Environment(metaclass=_EnvironmentType):
         metadata: As in Gymnasium, with `render_modes` and `render_fps`.
         max_episode_steps: The time limit that applies unless the caller gives another.
         reset_options: If set, `reset(options=)` ignores every other name.
+        option_aliases: Other names of option fields, which options and old snapshots may use.
     """
 
     _vecconn_interface = True
@@ -71,6 +73,7 @@ class Environment(metaclass=_EnvironmentType):
     metadata: ClassVar[dict[str, Any]] = {"render_modes": []}
     max_episode_steps: ClassVar[int | None] = None
     reset_options: ClassVar[tuple[str, ...] | None] = None
+    option_aliases: ClassVar[Mapping[str, str]] = {}
     render_mode: str | None = None
 
     _agents: Agents | None = None
@@ -247,6 +250,11 @@ def agents_of(env: Any) -> Agents:
             )
         env._agents = dict(agents)
     return env._agents
+
+
+def option_fields(env: Environment) -> dict[str, str]:
+    """By the name of each option, the field that holds it."""
+    return {name: name for name in env._options} | dict(env.option_aliases)
 
 
 def has_own_set_options(env: Environment) -> bool:

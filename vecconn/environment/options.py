@@ -20,7 +20,8 @@ def check_changeable(env: Any, name: str, value: Any) -> None:
 def parse_options(env: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options as their fields' types, or an error."""
     parsed = {}
-    for name, value in options.items():
+    for given, value in options.items():
+        name = env.option_aliases.get(given, given)
         if name not in env._options:
             raise ValueError(unknown_name(f"{type(env).__name__} option", name, env._options))
         parsed[name] = env._options[name].parse(value)

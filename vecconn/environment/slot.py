@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from vecconn.core.buffers import Buffers
 from vecconn.core.spaces import Leaf, Path, children, convert, misfit, missing, pick, store
 
@@ -42,7 +44,7 @@ class Slot:
             buffers.terminated_view[row] = self.terminated
             buffers.truncated_view[row] = self.truncated
         except (TypeError, ValueError):
-            raise bad_results(self.owner, self.reward, self.terminated, self.truncated) from None
+            store_results(buffers, row, self.owner, self.reward, self.terminated, self.truncated)
         buffers.infos[row] = self.info
 
     @property
@@ -149,11 +151,19 @@ class _Info(dict[str, Any]):
         return _Info, (self._declared,), None, None, iter(self.items())
 
 
-def bad_results(owner: str, reward: Any, terminated: Any, truncated: Any) -> ValueError:
-    return ValueError(
-        f"The step of {owner} gave {reward=}, {terminated=}, {truncated=}. "
-        "Give a number and two bools."
-    )
+def store_results(
+    buffers: Buffers, row: int, owner: str, reward: Any, terminated: Any, truncated: Any
+) -> None:
+    """For those that a memoryview would not take. An array of one item is that item."""
+    try:
+        buffers.reward_view[row] = reward.item() if isinstance(reward, np.ndarray) else reward
+        buffers.terminated_view[row] = terminated
+        buffers.truncated_view[row] = truncated
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"The step of {owner} gave {reward=}, {terminated=}, {truncated=}. "
+            "Give a number and two bools."
+        ) from None
 
 
 class _Branch:

@@ -64,7 +64,7 @@ class Acrobot(Twin):
 
     def step(self, action: int, out: Any) -> None:
         # One step of classical Runge-Kutta.
-        torque, start, dt = action - 1.0, self.state, self.dt
+        torque, start, dt = action - 1.0, self.coordinates, self.dt
         first = self.rate(start, torque)
         second = self.rate(moved(start, first, dt / 2), torque)
         third = self.rate(moved(start, second, dt / 2), torque)
@@ -112,12 +112,16 @@ class Acrobot(Twin):
         return sin1 * sin2 - cos1 * cos2 - cos1
 
     @property
-    def state(self) -> State:
+    def coordinates(self) -> State:
         return self.shoulder, self.elbow, self.shoulder_spin, self.elbow_spin
+
+    @property
+    def state(self) -> np.ndarray:
+        return np.array(self.coordinates)
 
     @state.setter
     def state(self, state: Any) -> None:
         self.shoulder, self.elbow, self.shoulder_spin, self.elbow_spin = state
 
     def original_state(self) -> dict[str, Any]:
-        return {"state": self.state, "LINK_LENGTH_1": self.LINK_LENGTH_1}
+        return {"state": self.state}

@@ -20,6 +20,7 @@ class Blackjack(Twin):
 
     original = "gymnasium.envs.toy_text.blackjack:BlackjackEnv"
     metadata = {"render_modes": ["rgb_array"], "render_fps": 4}
+    untracked = ("player", "dealer")
 
     natural: bool = False
     sab: bool = False

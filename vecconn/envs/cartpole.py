@@ -21,6 +21,7 @@ class CartPole(Twin):
     original = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
     metadata = {"render_modes": ["rgb_array"], "render_fps": 50}
     reset_options = ("low", "high")
+    untracked = ("steps_beyond_terminated",)
 
     gravity: float = 9.8
     masscart: float = 1.0
@@ -48,13 +49,12 @@ class CartPole(Twin):
         self.velocity = self.np_random.uniform(self.low, self.high)
         self.angle = self.np_random.uniform(self.low, self.high)
         self.spin = self.np_random.uniform(self.low, self.high)
-        out.observation = self.state
+        out.observation = self.coordinates
 
     def step(self, action: int, out: Any) -> None:
         force = self.force_mag if action == 1 else -self.force_mag
         sin, cos = math.sin(self.angle), math.cos(self.angle)
-        per_mass = 1 / (self.masscart + self.masspole)
-        moment = self.masspole * self.length
+        per_mass, moment = 1 / self.total_mass, self.polemass_length
         push = (force + moment * self.spin**2 * sin) * per_mass
         inertia = self.length * (4 / 3 - self.masspole * cos**2 * per_mass)
         angular_acceleration = (self.gravity * sin - cos * push) / inertia
@@ -69,15 +69,27 @@ class CartPole(Twin):
         )
         out.terminated = fell
         out.reward = (-1.0 if fell else 0.0) if self.sutton_barto_reward else 1.0
-        out.observation = self.state
+        out.observation = self.coordinates
 
     @property
-    def state(self) -> tuple[float, ...]:
+    def total_mass(self) -> float:
+        return self.masscart + self.masspole
+
+    @property
+    def polemass_length(self) -> float:
+        return self.masspole * self.length
+
+    @property
+    def coordinates(self) -> tuple[float, ...]:
         return self.position, self.velocity, self.angle, self.spin
+
+    @property
+    def state(self) -> np.ndarray:
+        return np.array(self.coordinates)
 
     @state.setter
     def state(self, state: Any) -> None:
         self.position, self.velocity, self.angle, self.spin = state
 
     def original_state(self) -> dict[str, Any]:
-        return {"state": self.state, "length": self.length, "x_threshold": self.x_threshold}
+        return {"state": self.state, "_sutton_barto_reward": self.sutton_barto_reward}

@@ -16,12 +16,14 @@ class _Valley(Twin):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}
     reset_options = ("low", "high")
+    # As attributes, Gymnasium has these names for the bounds of the observations.
+    option_aliases = {"low": "start_low", "high": "start_high"}
 
     gravity: float = 0.0025
     goal_position: float = 0.5
     goal_velocity: float = 0.0
-    low: float = -0.6
-    high: float = -0.4
+    start_low: float = -0.6
+    start_high: float = -0.4
 
     position: float
     velocity: float
@@ -31,8 +33,8 @@ class _Valley(Twin):
         return spaces.Box(*limits)
 
     def reset(self, out: Any) -> None:
-        self.state = self.np_random.uniform(self.low, self.high), 0.0
-        out.observation = self.state
+        self.position, self.velocity = self.np_random.uniform(self.start_low, self.start_high), 0.0
+        out.observation = self.position, self.velocity
 
     def drive(self, push: float, out: Any) -> None:
         velocity = self.velocity + (push - self.gravity * math.cos(3 * self.position))
@@ -40,24 +42,24 @@ class _Valley(Twin):
         self.position = min(max(self.position + velocity, LEFT_EDGE), RIGHT_EDGE)
         self.velocity = 0.0 if self.position == LEFT_EDGE and velocity < 0 else velocity
         out.terminated = self.position >= self.goal_position and self.velocity >= self.goal_velocity
-        out.observation = self.state
+        out.observation = self.position, self.velocity
 
     @property
-    def state(self) -> tuple[float, ...]:
-        return self.position, self.velocity
+    def state(self) -> np.ndarray:
+        return np.array([self.position, self.velocity])
 
     @state.setter
     def state(self, state: Any) -> None:
         self.position, self.velocity = state
 
     def original_state(self) -> dict[str, Any]:
-        return {"state": self.state, "goal_position": self.goal_position}
+        return {"state": self.state}
 
 
 class MountainCar(_Valley):
     """Rock a car out of a valley. Actions 0, 1 and 2 push left, not at all and right.
 
-    Each step costs 1. `low` and `high` bound the start position.
+    Each step costs 1. The options `low` and `high` bound the start position.
     """
 
     original = "gymnasium.envs.classic_control.mountain_car:MountainCarEnv"

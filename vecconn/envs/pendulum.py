@@ -62,8 +62,8 @@ class Pendulum(Twin):
         out.observation = math.cos(self.angle), math.sin(self.angle), self.spin
 
     @property
-    def state(self) -> tuple[float, ...]:
-        return self.angle, self.spin
+    def state(self) -> np.ndarray:
+        return np.array([self.angle, self.spin])
 
     @state.setter
     def state(self, state: Any) -> None:

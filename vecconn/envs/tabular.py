@@ -77,11 +77,6 @@ class Tabular(Twin):
     def original_state(self) -> dict[str, Any]:
         return {"s": self.s, "lastaction": None if self.lastaction < 0 else self.lastaction}
 
-    def __getattr__(self, name: str) -> Any:
-        if name in ("P", "desc", "nrow", "ncol", "initial_state_distrib"):
-            return getattr(self.model, name)
-        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.")
-
 
 class FrozenLake(Tabular):
     """Cross slippery ice to the goal without falling through. Takes any map as `desc`."""

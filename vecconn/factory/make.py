@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from vecconn.backends.base import Backend
+from vecconn.backends.base import Backend, UnsupportedError
 from vecconn.backends.foreign import VectorEnvBackend
 from vecconn.compiler.errors import CompileError
 from vecconn.connector.external import ExternalConnector
@@ -56,7 +56,7 @@ def make_vec(
     request = Request(id, num_envs, vectorization_mode, vector_kwargs, wrappers, kwargs, ours)
     spec, settings = request.spec(), request.settings
     if request.mode == "vector_entry_point":
-        return request.foreign()
+        return _in_mode(request.foreign(), settings.get("autoreset_mode"))
     if request.mode in ("sync", "async"):
         kind: Any = SyncVectorEnv
         if request.mode == "async":
@@ -71,6 +71,17 @@ def make_vec(
         check_observation_mode(front.get("observation_mode", "same"))
         envs = ConnectorVectorEnv(ManualConnector(request.backend(mode), mode), **front)
     envs.spec = spec
+    return envs
+
+
+def _in_mode(envs: VectorEnv[Any, Any, Any], wanted: AutoresetMode | str | None) -> Any:
+    found = envs.metadata.get("autoreset_mode")
+    if wanted is not None and (found is None or parse_mode(wanted) is not parse_mode(found)):
+        envs.close()
+        raise UnsupportedError(
+            f"The vector env that this id registers has only the auto-reset mode {found}. Leave "
+            "`autoreset_mode` out, or run its single env with vectorization_mode='sync'."
+        )
     return envs
 
 

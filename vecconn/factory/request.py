@@ -1,10 +1,12 @@
 """The arguments of `make_vec`, checked, and the back end that they ask for."""
 
 import copy
+import inspect
+from contextlib import closing
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from vecconn.backends.base import Backend
@@ -24,6 +26,10 @@ MODES = ("sync", "async", "compiled", "ray", "vector_entry_point")
 SCHOLA = "schola://"
 # The least that a Python env takes. It lets an absurd count be refused before any list is built.
 _BYTES_PER_ENV = 1024
+# The attribute of a spec that has the mode and settings which Gymnasium would not understand.
+_OUR_ARGUMENTS = "vecconn_arguments"
+_SYNC_SETTINGS = {"autoreset_mode", "copy", "observation_mode"}
+_ASYNC_SETTINGS = _SYNC_SETTINGS | {"shared_memory", "context", "daemon", "max_concurrency"}
 
 
 class Request:
@@ -48,6 +54,7 @@ class Request:
             mode = source.kwargs.pop("vectorization_mode", mode)
             settings = source.kwargs.pop("vector_kwargs", settings)
             wrappers = source.kwargs.pop("wrappers", wrappers)
+            mode, settings = vars(source).pop(_OUR_ARGUMENTS, (mode, settings))
             keywords, source.kwargs = source.kwargs | keywords, {}
         self.keywords = dict(keywords)
         self.settings = dict(settings or {}) | {k: v for k, v in ours.items() if v is not None}
@@ -72,26 +79,54 @@ class Request:
 
     def _default_mode(self) -> str:
         target, names = self.target, self.settings.keys()
-        general = {"autoreset_mode", "copy", "observation_mode"}
-        if target.obstacle() is None and names <= general | {"num_workers"}:
+        if target.obstacle() is None and names <= _SYNC_SETTINGS | {"num_workers"}:
             return "compiled"
-        if names - general:
+        if names - _SYNC_SETTINGS:
             return "async"
         # Gymnasium's own batch of a twin's original has other random streams, so it is no stand-in.
-        native = target.spec and target.spec.vector_entry_point and not target.compiled_class
-        if native and (target.spec.entry_point is None or not (names or target.wrappers)):  # type: ignore[union-attr]
+        spec = target.spec
+        if spec is None or not spec.vector_entry_point or target.compiled_class:
+            return "sync"
+        if spec.entry_point is None:
+            return "vector_entry_point"
+        if target.wrappers or spec.additional_wrappers:
+            return "sync"
+        if names <= self._entry_point_parameters() or not self._is_like_its_single_env():
             return "vector_entry_point"
         return "sync"
 
+    def _entry_point_parameters(self) -> set[str]:
+        entry = self.target.spec and self.target.spec.vector_entry_point
+        creator = load_env_creator(entry) if isinstance(entry, str) else entry
+        return set(inspect.signature(creator).parameters) if callable(creator) else set()
+
+    def _is_like_its_single_env(self) -> bool:
+        """A registered vector env may preprocess, as ALE's does. Then the single env is another."""
+        assert self.target.spec is not None
+        with (
+            closing(gymnasium.make_vec(self.target.spec, 1, **self.keywords)) as envs,
+            closing(self.target.factories()[0][0]()) as env,
+        ):
+            batched = envs.single_observation_space, envs.single_action_space
+            return batched == (env.observation_space, env.action_space)
+
     def factories(self) -> tuple[list[Any], int | None]:
         memory.require_memory(self.target.num_envs * _BYTES_PER_ENV)
+        entry = self.target.spec and self.target.spec.entry_point
+        if self.mode == "async" and isinstance(entry, str):
+            load_env_creator(entry)  # Forks inherit the import, which is most of their start-up.
         return self.target.factories()
 
     def foreign(self) -> VectorEnv[Any, Any, Any]:
         target = self.target
         if target.spec is None:
             raise ValueError("'vector_entry_point' needs an id or an EnvSpec.")
-        keywords = self.keywords | self.settings
+        taken = self._entry_point_parameters()
+        keywords = self.keywords | {
+            name: value
+            for name, value in self.settings.items()
+            if name in taken or name not in _SYNC_SETTINGS or target.native
+        }
         return gymnasium.make_vec(
             target.spec, target.num_envs, self.mode, None, target.wrappers, **keywords
         )
@@ -104,6 +139,7 @@ class Request:
 
             return ScholaBackend(self.addresses, target.num_envs, autoreset_mode, **settings)
         if self.mode == "vector_entry_point":
+            settings["autoreset_mode"] = autoreset_mode
             return VectorEnvBackend(self.foreign())
         if self.mode == "compiled":
             workers = settings.pop("num_workers", None)
@@ -116,7 +152,7 @@ class Request:
         if self.mode == "async":
             from vecconn.backends.workers.processes import ProcessPool
 
-            return ProcessPool(PythonSpec(*self.factories()), **settings)
+            return ProcessPool(PythonSpec(*self.factories(), total=target.num_envs), **settings)
         from vecconn.backends.workers.actors import ActorPool
 
         if settings.pop("compiled", target.obstacle() is None):
@@ -134,13 +170,22 @@ class Request:
         return GymnasiumSpec(*self.factories())
 
     def spec(self) -> EnvSpec | None:
-        """As Gymnasium records it, so that `make_vec(envs.spec)` makes the same again."""
+        """As Gymnasium records it, so that either `make_vec` makes the same envs from it."""
         spec, target = copy.copy(self.target.spec), self.target
-        if spec is not None:
-            spec.kwargs = self.keywords | {"vectorization_mode": self.mode}
-            recorded = {"vector_kwargs": self.settings, "wrappers": target.wrappers}
-            spec.kwargs |= {"num_envs": target.num_envs} if target.num_envs != 1 else {}
-            spec.kwargs |= {name: copy.copy(value) for name, value in recorded.items() if value}
+        if spec is None:
+            return None
+        mode = "async" if self.mode in ("async", "ray") else "sync"
+        known = _ASYNC_SETTINGS if mode == "async" else _SYNC_SETTINGS
+        settings = {name: value for name, value in self.settings.items() if name in known}
+        if (mode, settings) != (self.mode, self.settings):
+            setattr(spec, _OUR_ARGUMENTS, (self.mode, dict(self.settings)))
+        spec.kwargs = self.keywords | {"vectorization_mode": mode}
+        if target.num_envs != 1:
+            spec.kwargs["num_envs"] = target.num_envs
+        if settings:
+            spec.kwargs["vector_kwargs"] = settings
+        if target.wrappers:
+            spec.kwargs["wrappers"] = copy.copy(target.wrappers)
         return spec
 
 

@@ -72,8 +72,9 @@ def find(name: Any) -> Any:
         return registration._find_spec(name)
     except gymnasium.error.NameNotFound as error:
         close = difflib.get_close_matches(name, gymnasium.registry, 1)
-        if close and "Did you mean" not in str(error):
-            raise type(error)(f"{error} Did you mean: `{close[0]}`?") from None
+        if close:  # Gymnasium looks only within one namespace.
+            message = f"Environment `{name}` doesn't exist. Did you mean: `{close[0]}`?"
+            raise type(error)(message) from None
         raise
 
 
@@ -137,7 +138,7 @@ class Target:
         found = {
             name: value
             for name, value in self.keywords.items()
-            if isinstance(field := cls._options.get(name), Scalar)
+            if isinstance(field := cls._options.get(cls.option_aliases.get(name, name)), Scalar)
             and field.dtype is not None
             and np.ndim(value) == 1
         }
@@ -156,7 +157,13 @@ class Target:
         varying = self.per_env(cls)
         keywords = self.keywords | {name: values[0] for name, values in varying.items()}
         keywords.pop("disable_env_checker", None)
-        return partial(cls, **keywords), varying
+        from vecconn.envs import Twin
+
+        if self.spec is None or not issubclass(cls, Twin):
+            return partial(cls, **keywords), varying
+        limit = None if self.time_limit == -1 else self.time_limit
+        spec = dataclasses.replace(self.spec, kwargs=self.keywords, max_episode_steps=limit)
+        return partial(_twin, cls, keywords, spec), varying
 
     def factories(self) -> tuple[list[Callable[[], Any]], int | None]:
         """A factory for each Python env, and the time limit that the engine must apply."""
@@ -177,6 +184,12 @@ class Target:
         if not self.wrappers:
             return list(makers), self.time_limit
         return [partial(_build, make, self.wrappers, self.time_limit) for make in makers], None
+
+
+def _twin(cls: Callable[..., Any], keywords: dict[str, Any], spec: EnvSpec) -> Environment:
+    twin = cls(**keywords)
+    twin.record_spec(spec)
+    return twin
 
 
 def _build(make: Callable[[], Any], wrappers: Wrappers, time_limit: int | None) -> Any:

@@ -67,7 +67,7 @@ class AsyncVectorEnv(ConnectorVectorEnv):
         self.env_fns, self.shared_memory, self.worker = list(env_fns), shared_memory, worker
         self.context, self.daemon, self.max_concurrency = context, daemon, max_concurrency
         self._pool = ProcessPool(
-            PythonSpec(self.env_fns, check_time_limit(max_episode_steps)),
+            PythonSpec(self.env_fns, check_time_limit(max_episode_steps), total=len(self.env_fns)),
             num_workers=num_workers,
             max_restarts=max_restarts,
             step_timeout=step_timeout,

@@ -23,7 +23,7 @@ from vecconn.core.buffers import Buffers
 from vecconn.core.definition import AgentGroup, same_space
 from vecconn.core.html import connector_html
 from vecconn.core.infos import Info
-from vecconn.core.spaces import OBJECT, assemble, copy_tree, pick
+from vecconn.core.spaces import OBJECT, assemble, copy_tree, pick, split_rows
 
 ObservationMode = str | tuple[Space[Any], Space[Any]]
 _NO_ARGUMENTS: Any = (), {}
@@ -288,19 +288,10 @@ def final_observations(buffers: Buffers, rows: np.ndarray) -> list[Any]:
     """A copy of each row's final observation, as the object that the env would return."""
     if len(buffers.final_objects) == len(rows):
         return [buffers.final_objects[row] for row in rows.tolist()]
-    found = _rows_of(buffers.final.tree, rows)
+    found = split_rows(buffers.final.tree, rows)
     if buffers.final_objects:
         return [buffers.final_objects.get(*pair) for pair in zip(rows.tolist(), found, strict=True)]
     return found
-
-
-def _rows_of(tree: Any, rows: np.ndarray) -> list[Any]:
-    if isinstance(tree, np.ndarray):
-        taken = tree.take(rows, 0)
-        return taken.tolist() if taken.ndim == 1 else list(taken)
-    parts = [_rows_of(part, rows) for part in (tree.values() if type(tree) is dict else tree)]
-    by_row = list(zip(*parts, strict=True)) or [()] * len(rows)
-    return [dict(zip(tree, row, strict=True)) for row in by_row] if type(tree) is dict else by_row
 
 
 def check_observation_mode(mode: Any) -> None:

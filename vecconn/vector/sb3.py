@@ -33,6 +33,7 @@ class ConnectorVecEnv(VecEnv):
         group = self._definition.group
         connector.autoreset_mode = AutoresetMode.SAME_STEP
         super().__init__(self._definition.num_rows, group.observation_space, group.action_space)
+        self.metadata = {"render_modes": [], **connector.backend.traits.metadata}
         self._start = time.time()
         # An env with its own Monitor may end episodes that are not to count, as on losing a life.
         self._monitored = self._is_wrapped(Monitor, None)

@@ -1,7 +1,5 @@
 """One vecconn env, handed out as a `gymnasium.Env` or a PettingZoo `ParallelEnv`."""
 
-import copy
-from functools import cache
 from typing import Any
 
 import gymnasium
@@ -11,16 +9,14 @@ from vecconn.connector.manual import ManualConnector
 from vecconn.core.definition import AgentGroup
 from vecconn.core.infos import detach, duplicate
 from vecconn.core.spaces import OBJECT, assemble, assembler, pick
-from vecconn.core.system import require
 from vecconn.environment.base import (
     Environment,
     MultiAgentEnvironment,
     SingleAgentEnvironment,
-    has_own_set_options,
 )
 
 
-class _BatchOfOne:
+class BatchOfOne:
     """Runs as plain Python, under the engine's own time limit and bookkeeping."""
 
     def __init__(self, env: Environment, max_episode_steps: int | None) -> None:
@@ -66,7 +62,7 @@ def _stack(group: AgentGroup, rows: list[Any]) -> Any:
     return assemble(group.action_space, ([pick(row, leaf.path) for row in rows] for leaf in leaves))
 
 
-class _GymnasiumEnv(_BatchOfOne, gymnasium.Env[Any, Any]):
+class _GymnasiumEnv(BatchOfOne, gymnasium.Env[Any, Any]):
     def __init__(self, env: Environment, max_episode_steps: int | None) -> None:
         super().__init__(env, max_episode_steps)
         ((self._agent, definition),) = self._definitions.items()
@@ -98,42 +94,6 @@ class _GymnasiumEnv(_BatchOfOne, gymnasium.Env[Any, Any]):
         return True
 
 
-class _ParallelEnv(_BatchOfOne):
-    def __init__(self, env: Environment, max_episode_steps: int | None) -> None:
-        super().__init__(env, max_episode_steps)
-        self.possible_agents, self.agents = list(self._definitions), list[str]()
-        # PettingZoo seeds each agent's space by itself.
-        self._spaces = {name: copy.deepcopy(each) for name, each in self._definitions.items()}
-
-    def observation_space(self, agent: str) -> gymnasium.Space[Any]:
-        return self._spaces[agent].observation_space
-
-    def action_space(self, agent: str) -> gymnasium.Space[Any]:
-        return self._spaces[agent].action_space
-
-    def _report(self, rows: np.ndarray, *readers: Any) -> tuple[dict[str, Any], ...]:
-        names = self.possible_agents
-        self.agents = [names[row] for row in np.flatnonzero(self._buffers.alive)]
-        return tuple({names[row]: read(row) for row in np.flatnonzero(rows)} for read in readers)
-
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], ...]:
-        # PettingZoo's envs ignore options that they do not know, and its API test relies on that.
-        known = {k: v for k, v in (options or {}).items() if k in self.environment._options}
-        own = has_own_set_options(self.environment)
-        state = self._connector.reset(seed, options if own else known)
-        return self._report(state.alive, self._observation, self._info)
-
-    def step(self, actions: dict[str, Any]) -> tuple[dict[str, Any], ...]:
-        if missing := [agent for agent in self.agents if agent not in actions]:
-            raise ValueError(f"There is no action for {missing}. Give one for each of `agents`.")
-        state = self._play(actions)
-        results = state.rewards.item, state.terminated.item, state.truncated.item
-        return self._report(state.active | state.alive, self._observation, *results, self._info)
-
-    def state(self) -> np.ndarray:
-        return self._connector.state()[0]
-
-
 def _instance(env: Any, kind: type, keywords: dict[str, Any]) -> Any:
     env = env(**keywords) if isinstance(env, type) else env
     if not isinstance(env, kind):
@@ -148,11 +108,8 @@ def to_gymnasium(
     return _GymnasiumEnv(_instance(env, SingleAgentEnvironment, keywords), max_episode_steps)
 
 
-@cache
-def _parallel_type() -> type:
-    return type("ParallelEnv", (_ParallelEnv, require("pettingzoo", "pettingzoo").ParallelEnv), {})
-
-
 def to_pettingzoo(env: Any, max_episode_steps: int | None = None, **keywords: Any) -> Any:
     """A `MultiAgentEnvironment`, or its class and options, as a PettingZoo `ParallelEnv`."""
-    return _parallel_type()(_instance(env, MultiAgentEnvironment, keywords), max_episode_steps)
+    from vecconn.vector.parallel import ParallelEnv  # PettingZoo is an extra.
+
+    return ParallelEnv(_instance(env, MultiAgentEnvironment, keywords), max_episode_steps)

@@ -41,6 +41,14 @@ class Attributes:
     def has_attr(self, env_id: int, name: str) -> bool:
         return hasattr(self._lives.visit(env_id, self._lives.loan()).env, name)
 
+    def _holds(self, env_id: int, name: str) -> bool:
+        """Without `__getattr__`, since to set what that gives would change nothing."""
+        try:
+            object.__getattribute__(self._lives.visit(env_id, self._lives.loan()).env, name)
+        except AttributeError:
+            return False
+        return True
+
     def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[Any]:
         storage = self._state.storage
         array = storage.plain.get(name)
@@ -90,7 +98,7 @@ class Attributes:
     def _assign(self, env_ids: EnvIds, name: str, values: Sequence[Any]) -> None:
         env = self._env
         is_property = isinstance(getattr(type(env), name, None), property)
-        if not (is_property or name in env._fields or self.has_attr(env_ids[0], name)):
+        if not (is_property or name in env._fields or self._holds(env_ids[0], name)):
             raise AttributeError(unknown_name(f"{self._plan.title} field", name, env._fields))
         for env_id, value in zip(env_ids, values, strict=True):
             own = value if is_property else Copier().copy(value)

@@ -27,7 +27,9 @@ from vecconn.core.infos import Info
 from vecconn.core.schedule import OptionsByEnv
 from vecconn.core.seeding import Seeds
 from vecconn.environment.adapters.env_list import Arguments
-from vecconn.environment.base import Environment
+from vecconn.environment.base import Environment, option_fields
+
+_OF_TIME_LIMIT = {"_max_episode_steps", "_elapsed_steps"}
 
 
 class _DeclaredInfos(KernelInfos, BatchedInfos):
@@ -94,12 +96,12 @@ class CompiledBackend(KernelBackend):
         self._env, plan = env, NativePlan(env)
         time_limit = env.max_episode_steps if time_limit is None else time_limit
         super().__init__(plan, num_envs, time_limit, threads, first_id, kernel)
-        self.traits = Traits(env.metadata, env.render_mode, True, frozenset(env._options))
+        self.traits = Traits(env.metadata, env.render_mode, True, option_fields(env))
         self.infos = _DeclaredInfos(self.buffers, plan)
         self._attributes = Attributes(env, self.state, self.streams)
         self._resets = Resets(env, self.state, self._attributes, self.streams, self.schedule)
         for name, values in (per_env or {}).items():
-            self.set_attr(range(num_envs), name, values)
+            self.set_attr(range(num_envs), env.option_aliases.get(name, name), values)
 
     def _take_new_runner(self, old: Runner) -> None:
         super()._take_new_runner(old)
@@ -143,7 +145,18 @@ class CompiledBackend(KernelBackend):
         self._run(control.RESET)
 
     def get_attr(self, env_ids: EnvIds, name: str, arguments: Arguments = None) -> list[object]:
+        if name in _OF_TIME_LIMIT and self.time_limit != episodes.NO_TIME_LIMIT:
+            return self._of_time_limit(env_ids, name)
         return self._attributes.get_attr(env_ids, name, arguments)
+
+    def _of_time_limit(self, env_ids: EnvIds, name: str) -> list[object]:
+        """The engine does the work of Gymnasium's `TimeLimit` wrapper, so it answers for it."""
+        buffers, ids = self.buffers, self.definition.id_array(env_ids)
+        if name == "_max_episode_steps":
+            return [self.time_limit] * len(ids)
+        if self.definition.multi_agent:
+            return buffers.columns["elapsed"][ids].tolist()
+        return np.where(buffers.running, buffers.steps, buffers.episode_lengths)[ids].tolist()
 
     def set_attr(self, env_ids: EnvIds, name: str, values: Sequence[Any]) -> None:
         self._attributes.set_attr(env_ids, name, values)
@@ -152,7 +165,8 @@ class CompiledBackend(KernelBackend):
             self._resets.publish()
 
     def has_attr(self, env_ids: EnvIds, name: str) -> list[bool]:
-        if name in self.plan.typed or hasattr(type(self._env), name):
+        is_limited = name in _OF_TIME_LIMIT and self.time_limit != episodes.NO_TIME_LIMIT
+        if is_limited or name in self.plan.typed or hasattr(type(self._env), name):
             return [True] * len(env_ids)
         return [self._attributes.has_attr(env, name) for env in env_ids]
 

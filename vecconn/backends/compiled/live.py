@@ -1,6 +1,7 @@
 """One env of a compiled batch as a Python object, on which methods run as plain Python."""
 
 import copy
+import weakref
 from typing import Any
 
 import numpy as np
@@ -179,7 +180,10 @@ class Lives:
     """Makes the live objects of a batch. Their class is a subclass of the env's."""
 
     def __init__(self, prototype: Environment, state: BatchState, streams: Streams) -> None:
-        self.state, self.streams, self.prototype = state, streams, prototype
+        # A class is always part of a cycle, which must not keep the batch's arrays.
+        self.state: BatchState = weakref.proxy(state)
+        self.streams: Streams = weakref.proxy(streams)
+        self.prototype = prototype
         self.owners = Owners(state.components, ())
         base: Any = type(self.prototype)
         namespace = {"__module__": base.__module__, "__slots__": ("_visit",)}

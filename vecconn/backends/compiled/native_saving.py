@@ -70,10 +70,21 @@ def _check(saved: Snapshot, batch: Batch, objects: dict[int, Values]) -> None:
         raise saving.disagreement(plan.title, differing)
 
 
+def _with_todays_names(saved: Snapshot, env: Environment) -> Snapshot:
+    arrays = {}
+    for name, array in saved.arrays.items():
+        kind, *rest = name.split(".")
+        if kind in ("self", "pending"):
+            rest[0] = env.option_aliases.get(rest[0], rest[0])
+        arrays[".".join([kind, *rest])] = array
+    return Snapshot(saved.header, arrays)
+
+
 def restore(saved: Snapshot, batch: Batch, resets: Resets) -> None:
     """Check everything, then write."""
     state, env, own = batch.state, resets.env, batch.state.components.attributes
     saving.check_identity(saved, saving.identity(batch) | {"options": _options(env)})
+    saved = _with_todays_names(saved, env)
     contents, more = saving.contents_of(saved, state)
     _check(saved, batch, contents.objects)
     shared = {

@@ -91,7 +91,7 @@ class Resets:
         """Drop what waits for one option, or for all."""
         for each in self.pending.keys() & {name} if name else self.pending:
             self.pending[each].mask[env_ids] = False
-        self._schedule.forget_options(env_ids.flat, name)
+        self._schedule.forget_options(env_ids.flat, None if name is None else [name])
 
     def publish(self) -> None:
         """Tell the kernel what waits."""

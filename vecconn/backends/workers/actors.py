@@ -50,17 +50,26 @@ class ActorWorker(Worker):
         self._class, self._start_timeout = actor_class, start_timeout
         self.actor: Any = None
 
+    def _has_ray(self) -> bool:
+        """Whether it can be reached. With no Ray, any call would start one, with no guard."""
+        if not ray.is_initialized():
+            self.lose("was lost, since Ray has been shut down. Make the envs again.")
+        return not self.lost
+
     def start(self, spec: BatchSpec) -> None:
-        self.actor, self.lost = self._class.remote(), None
+        self.lost = None
+        if not self._has_ray():
+            raise self.lose("")
+        self.actor = self._class.remote()
         self._placed = self.actor.ping.remote(), time.monotonic() + self._start_timeout
         self.submit("build", spec, registered_specs())
 
     def send(self, message: bytes) -> None:
-        if not self.lost:
+        if self._has_ray():
             self.future, self.busy = self.actor.answer.remote(message), True
 
     def result(self, deadline: float | None) -> Reply | None:
-        if self.lost:
+        if not self._has_ray():
             raise self.lose("")
         try:
             data = ray.get(self.future, timeout=deadline and max(0, deadline - time.monotonic()))
@@ -78,7 +87,7 @@ class ActorWorker(Worker):
         return pickle.loads(data)
 
     def is_ready(self) -> bool:
-        return bool(self.lost or ray.wait([self.future], timeout=0)[0])
+        return not self._has_ray() or bool(ray.wait([self.future], timeout=0)[0])
 
     def kill(self) -> None:
         actor, self.actor = self.actor, None
@@ -172,12 +181,14 @@ def private_ray() -> Iterator[None]:
     """Ray nodes started meanwhile take the loopback address and contact nobody.
 
     Even with the dashboard and usage statistics off, Ray starts an API server that probes cloud
-    metadata addresses. No option prevents that, so the server is not started.
+    metadata addresses, and on a machine with TPUs it asks there for their kind. No option prevents
+    either, so both are patched out. If a Ray lacks these names, this raises and nothing starts.
     """
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     with (
         mock.patch.dict(os.environ, settings),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         mock.patch("ray._private.node.Node.start_api_server"),
+        mock.patch("ray._private.accelerators.tpu._get_tpu_metadata", return_value=None),
     ):
         yield

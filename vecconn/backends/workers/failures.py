@@ -56,8 +56,9 @@ def _assemble(kind: Any, args: Any = None, attributes: Any = None) -> Any:
 
 
 def first_of(errors: list[Exception]) -> Exception:
-    """The first error, noting the others."""
+    """The first error, noting the others. The list is emptied, or it would be part of a cycle."""
     for other in errors[1:]:
         where = " ".join(note for note in getattr(other, "__notes__", ()) if "\n" not in note)
         errors[0].add_note(f"At the same time: {type(other).__name__}: {other} {where}".rstrip())
-    return errors[0]
+    del errors[1:]
+    return errors.pop()

@@ -17,7 +17,7 @@ from vecconn.backends.workers.worker import Worker, message_of
 from vecconn.core.actions import Columns, checked_columns
 from vecconn.core.buffers import NO_IDS, Frame
 from vecconn.core.definition import EnvIds, spread
-from vecconn.core.schedule import OptionsByEnv
+from vecconn.core.schedule import OptionsByEnv, options_in
 from vecconn.core.seeding import Seeds
 from vecconn.environment.adapters.env_list import Arguments
 
@@ -229,8 +229,7 @@ class Pool(Supervisor[OwnWorker], Attributes, Scheduling, FirstReady, NonBlockin
         # Last set, last given back.
         self._attributes[name] = self._attributes.pop(name, {})
         self._attributes[name].update(zip(env_ids, values, strict=True))
-        if name in self.traits.option_fields:
-            self._schedule.forget_options(env_ids, name)
+        self._schedule.forget_options(env_ids, options_in(name, self.traits.option_fields))
 
     def set_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
         self._call("set_options", env_ids, by_env=options)

@@ -111,7 +111,9 @@ class Supervisor(Backend, Generic[OwnWorker]):
     def _describe(self, built: list[Built]) -> None:
         self.traits = built[0].traits._replace(
             checks_actions=any(each.traits.checks_actions for each in built),
-            option_fields=frozenset().union(*(each.traits.option_fields for each in built)),
+            option_fields=dict(
+                item for each in built for item in each.traits.option_fields.items()
+            ),
         )
         found, size = [agents for each in built for agents in each.environments], self._bounds[-1]
         self.allocate(TrainingDefinition(found if len(found) == size else found[:1], size))
@@ -221,8 +223,7 @@ class Supervisor(Backend, Generic[OwnWorker]):
                 continue
             self.buffers.restarted_ids = np.union1d(self.buffers.restarted_ids, worker.share)
             return
-        error.add_note("A full `reset()` rebuilds it; with `max_restarts`, that needs no error.")
-        raise error
+        raise _with_advice(error) from None
 
     def _split(self, env_ids: EnvIds, every_worker: bool = False) -> list[Part]:
         if type(env_ids) is range:
@@ -236,3 +237,10 @@ class Supervisor(Backend, Generic[OwnWorker]):
             Part(self.workers[index], [env_ids[at] - self._bounds[index] for at in own], own)
             for index, own in positions.items()
         ]
+
+
+def _with_advice(loss: WorkerError) -> WorkerError:
+    """A new error, since the frames that it is to leave hold the old one."""
+    error = WorkerError(*loss.args)
+    error.add_note("A full `reset()` rebuilds it; with `max_restarts`, that needs no error.")
+    return error

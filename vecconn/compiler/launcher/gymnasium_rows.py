@@ -27,10 +27,6 @@ def _results(returned: Value, count: int, problem: str) -> Value:
     return returned
 
 
-def _as_number(reward: Value) -> Value:
-    return reward.item() if isinstance(reward, np.ndarray) else reward
-
-
 def reset_env(holder: Value, interface: Interface) -> None:
     is_seeded, seed = column("is_seeded", np.bool_), None
     if is_seeded[0]:
@@ -53,12 +49,11 @@ class Adapter:
     compiles_reset: bool
 
     def step(self, action: Item, out: Value) -> None:
-        observation, reward, out.terminated, out.truncated, info = _results(
+        observation, out.reward, out.terminated, out.truncated, info = _results(
             self.holder.env.step(action),
             5,
             "`step` must return (observation, reward, terminated, truncated, info).",
         )
-        out.reward = _as_number(reward)
         _write_observation(self.interface.observation, observation, STEP)
         tapes.write_info(fold(tape_name, STEP, "info"), info)
 

@@ -116,8 +116,8 @@ def _check_returned(returned: Value) -> None:
 
 def _reward(given: Value) -> float:
     try:
-        return as_real(given)
-    except TypeError:
+        return as_real(given.item() if isinstance(given, np.ndarray) else given)
+    except (TypeError, ValueError):
         raise ValueError("The reward must be a number.") from None
 
 

@@ -1,6 +1,7 @@
 """What every adapter offers."""
 
 import abc
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -17,12 +18,12 @@ class Adapter:
 
     Attributes:
         strict: Whether the env wants checked actions in its space's dtype, not the caller's own.
-        option_fields: The options that the env keeps in attributes of the same names.
+        option_fields: By the name of an option, the attribute that the env keeps it in.
     """
 
     strict = False
     time_limit: int | None = None
-    option_fields: frozenset[str] = frozenset()
+    option_fields: Mapping[str, str] = {}
 
     def __init__(self, env: Any, agents: Agents) -> None:
         self.env, self.agents = env, agents

@@ -13,7 +13,7 @@ from vecconn.core.schedule import Schedule
 from vecconn.core.spaces import OBJECT, misfit, missing, pick, store, store_all
 from vecconn.environment.adapters.base import Adapter
 from vecconn.environment.adapters.env_list import Arguments, EnvList
-from vecconn.environment.slot import bad_results
+from vecconn.environment.slot import store_results
 
 # Up to this many observations, a write for each beats stacking them.
 _FEW = 3
@@ -75,21 +75,23 @@ class GymnasiumEnvList(EnvList):
                     # Copied now: envs may share one dict, and write it again.
                     infos[env] = {**info} if info else NO_INFO
                 except (TypeError, ValueError):
-                    raise self._bad_step(env, result) from None
+                    self._store_unusual(env, result)
         except Exception as error:
             self.note_env(error, env)
             raise
         self._write(env_ids)
 
-    def _bad_step(self, env: int, result: Any) -> ValueError:
+    def _store_unusual(self, env: int, result: Any) -> None:
         count = len(result) if isinstance(result, Sequence) else 1
-        if count == 5 and isinstance(result[4], Mapping):
-            return bad_results(self._name(env), *result[1:4])
-        found = f"the info {result[4]!r}" if count == 5 else f"{count} values"
-        return ValueError(
-            f"The step of {self._name(env)} returned {found}. "
-            "Return (observation, reward, terminated, truncated, info), the last a dict."
-        )
+        if count != 5 or not isinstance(result[4], Mapping):
+            found = f"the info {result[4]!r}" if count == 5 else f"{count} values"
+            raise ValueError(
+                f"The step of {self._name(env)} returned {found}. "
+                "Return (observation, reward, terminated, truncated, info), the last a dict."
+            ) from None
+        self._observations[env], reward, terminated, truncated, info = result
+        store_results(self.buffers, env, self._name(env), reward, terminated, truncated)
+        self.buffers.infos[env] = dict(info)
 
     def reset(self, env_ids: EnvIds, seeds: Iterable[Any], options: Iterable[Any]) -> None:
         envs, observations, infos = self._envs, self._observations, self.buffers.infos

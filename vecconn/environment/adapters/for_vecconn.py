@@ -3,7 +3,7 @@
 from typing import Any
 
 from vecconn.core.buffers import NO_INFO, Buffers
-from vecconn.core.schedule import Options, Schedule
+from vecconn.core.schedule import Options, Schedule, options_in
 from vecconn.core.spaces import ARRAY_SPACES, leaves_of
 from vecconn.environment import base
 from vecconn.environment.adapters.base import SlotAdapter
@@ -18,7 +18,7 @@ class NativeAdapter(SlotAdapter):
 
     def __init__(self, env: base.Environment) -> None:
         super().__init__(env, base.agents_of(env))
-        self.time_limit, self.option_fields = env.max_episode_steps, frozenset(env._options)
+        self.time_limit, self.option_fields = env.max_episode_steps, base.option_fields(env)
         self._single = isinstance(env, base.SingleAgentEnvironment)
         self._positions = {agent: position for position, agent in enumerate(self.agents)}
         self._undo: dict[str, Any] = {}
@@ -96,4 +96,4 @@ class NativeAdapter(SlotAdapter):
     def set_attr(self, name: str, value: Any) -> None:
         set_attribute(self.env, name, value)
         self._undo.pop(name, None)
-        self.schedule.forget_options([self.index], name)
+        self.schedule.forget_options([self.index], options_in(name, self.option_fields))

@@ -25,6 +25,7 @@ from vecconn.compiler.errors import RUN_AS_PYTHON, CompileError, Refusal
 from vecconn.compiler.launcher.plan import GymnasiumPlan
 from vecconn.compiler.schema.writer import is_same
 from vecconn.compiler.world import MISSING
+from vecconn.core import memory
 from vecconn.core.definition import SINGLE_AGENT, InteractionDefinition
 from vecconn.core.objects import walk
 
@@ -105,7 +106,7 @@ class Construction:
         """Builds the other envs, and gives each its own attributes where they differ."""
         early, self._early = self._early, []
         instances, varying = Instances(self.prototype, state), frozenset(self.first_samples)
-        kernel, names = None, frozenset[str]()
+        kernel, names, forecast = None, frozenset[str](), memory.Forecast(state.size)
         for env, holder in enumerate(itertools.chain(early, self._later), 1):
             self._refuse_reuse(env, holder)
             if state.storage.kernel is not kernel:
@@ -128,6 +129,7 @@ class Construction:
                 state.store(env, {name: values[name] for name in kept}, {})
             if varying:
                 self._check_spaces(env, holder, varying)
+            forecast.add_one()
 
     def _check_spaces(self, env: int, holder: Holder, varying: frozenset[str]) -> None:
         """Comparing spaces is slow, so it is done only where an attribute hints at it."""

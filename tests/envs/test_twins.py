@@ -113,3 +113,52 @@ def test_snake_eats_grows_and_dies():
     assert (rewards[0], observations[0, 0].sum(), observations[0, 1, 0, 1]) == (1, 2, 1)
     assert envs.render()[0].shape == (192, 192, 3)
     assert [each[0] for each in envs.step([0])[1:3]] == [-1, True]
+
+
+@pytest.mark.parametrize("env_id", dict.fromkeys(case[0] for case in CONTINUOUS + DISCRETE))
+def test_a_twin_has_the_originals_attributes(env_id):
+    ours, theirs = vecconn.make_vec(env_id, 2), gymnasium.make_vec(env_id, 2, "sync")
+    ours.reset(seed=3), theirs.reset(seed=3)
+    actions = theirs.action_space.sample()
+    ours.step(actions), theirs.step(actions)
+    original = theirs.envs[0].unwrapped
+    names = {*vars(original), *vars(type(original)), "_max_episode_steps", "_elapsed_steps"}
+    (untracked,) = ours.connector.get_attr("untracked", [0])
+    for name in untracked:
+        with pytest.raises(AttributeError, match="does not keep"):
+            ours.get_attr(name)
+    # Gymnasium turns the taxi only when it draws it.
+    skipped = {*untracked, "taxi_orientation", "metadata", "_np_random", "_np_random_seed"}
+    for name in sorted(names - skipped):
+        if name.startswith("__") or not theirs.envs[0].has_wrapper_attr(name):
+            continue
+        if callable(theirs.envs[0].get_wrapper_attr(name)):
+            assert callable(ours.connector.get_attr(name)[0]), name
+            continue
+        for found, expected in zip(ours.get_attr(name), theirs.get_attr(name), strict=True):
+            if isinstance(expected, np.ndarray) and expected.dtype.kind == "f":
+                assert isinstance(found, np.ndarray), name
+                np.testing.assert_allclose(found, expected, atol=1e-6, err_msg=name)
+            elif name == "state":
+                np.testing.assert_allclose(found, expected, atol=1e-6)
+            else:
+                np.testing.assert_equal(found, expected, name)
+
+
+def test_the_originals_methods_can_be_called_but_what_it_alone_has_cannot_be_set():
+    envs = vecconn.make_vec("Taxi-v4", 2)
+    assert [list(each) for each in envs.call("decode", 499)] == [[4, 4, 4, 3]] * 2
+    with pytest.raises(AttributeError, match="Unknown Taxi field 'locs'"):
+        envs.set_attr("locs", None)
+
+
+def test_mountain_cars_low_is_an_option_and_names_its_field_in_old_snapshots():
+    envs = vecconn.make_vec("MountainCar-v0", 2, low=[0.1, 0.2], high=[0.1, 0.2])
+    np.testing.assert_allclose(envs.reset()[0][:, 0], [0.1, 0.2])
+    envs.set_options({"low": -0.3, "high": -0.3})
+    saved = envs.snapshot()
+    old = {name.replace("start_", ""): array for name, array in saved.arrays.items()}
+    fresh = vecconn.make_vec("MountainCar-v0", 2)
+    fresh.restore(vecconn.Snapshot(saved.header, old))
+    assert fresh.get_attr("start_low") == (0.1, 0.2)
+    np.testing.assert_allclose(fresh.reset()[0][:, 0], -0.3)

@@ -139,6 +139,23 @@ def test_a_ray_that_we_start_ends_with_the_last_close(python):
     assert done.stdout.splitlines() == ["127.0.0.1", "(2, 4)", "False"]
 
 
+def test_no_ray_starts_behind_the_guards_back(python):
+    done = python("""
+        import ray, vecconn
+        envs = vecconn.make_vec("CartPole-v1", 1, "ray", num_workers=1)
+        envs.reset()
+        ray.shutdown()
+        ray.init = None  # If the test fails, it fails before anything starts.
+        for use in (lambda: envs.step([0]), envs.reset):
+            try:
+                use()
+            except vecconn.WorkerError as error:
+                print("shut down" in str(error), ray.is_initialized())
+        envs.close()
+    """)
+    assert done.stdout.splitlines() == ["True False"] * 2
+
+
 def test_processes_start_beside_and_after_a_ray_of_ours(python):
     script = """
         import vecconn

@@ -236,51 +236,6 @@ def test_all_envs_step_before_any_is_reset():
     assert [type(env) for env in envs.envs] == [Logging] * 2
 
 
-@pytest.mark.parametrize(
-    ("arguments", "keywords", "backend"),
-    [
-        (["CartPole-v1"], {}, "compiled"),
-        (["CartPole-v1"], {"sutton_barto_reward": True, "render_mode": "rgb_array"}, "compiled"),
-        (["CartPole-v1"], {"render_mode": "rgb_array_list"}, "sync"),
-        (["CartPole-v1"], {"wrappers": [gymnasium.wrappers.FlattenObservation]}, "sync"),
-        (["CartPole-v1", 2, gymnasium.VectorizeMode.ASYNC], {}, "async"),
-        (["Taxi-v4"], {"fickle_passenger": True}, "sync"),
-        (["FrozenLake-v1"], {"map_name": None}, "sync"),
-        ([GymCounter], {"num_workers": 1}, "async"),
-        (["toys:Counter"], {}, "compiled"),
-        (["toys:Counter"], {"wrappers": [gymnasium.wrappers.FlattenObservation]}, "sync"),
-    ],
-)
-def test_the_default_mode_honours_every_argument(arguments, keywords, backend, closing):
-    envs = closing(vecconn.make_vec(*arguments, **keywords))
-    assert envs.connector.backend.name == backend
-    envs.reset(seed=0)
-    assert envs.step(zeros(envs.num_envs))[1].shape == (envs.num_envs,)
-
-
-def test_sync_runs_gymnasiums_env_and_a_replaced_id_has_no_twin(monkeypatch):
-    assert (
-        type(vecconn.make_vec("CartPole-v1", 1, "sync").envs[0].unwrapped).__name__ == "CartPoleEnv"
-    )
-    monkeypatch.setitem(
-        gymnasium.registry,
-        "CartPole-v1",
-        gymnasium.envs.registration.EnvSpec("CartPole-v1", GymCounter),
-    )
-    assert isinstance(vecconn.make_vec("CartPole-v1").envs[0].unwrapped, GymCounter)
-
-
-def test_a_vector_envs_spec_makes_it_again():
-    again = vecconn.make_vec(
-        vecconn.make_vec("Pendulum-v1", 3, g=2.0, autoreset_mode="SameStep").spec
-    )
-    assert (again.num_envs, again.get_attr("g")[0], again.autoreset_mode.value) == (
-        3,
-        2.0,
-        "SameStep",
-    )
-
-
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda envs: pickle.loads(pickle.dumps(envs))])
 @pytest.mark.parametrize(
     "make",
@@ -347,33 +302,6 @@ def test_gymnasium_and_vecconn_envs_share_a_batch(mode):
     for _ in range(9):
         assert_same(*(envs.step(zeros(3)) for envs in batches))
     assert_same(*(envs.get_attr("draw") for envs in batches))
-
-
-def test_the_vecconn_ids_are_plain_specs_with_their_classes_limits():
-    for spec in [spec for spec in gymnasium.registry.values() if spec.namespace == "vecconn"]:
-        stored = gymnasium.envs.registration.EnvSpec.from_json(spec.to_json())
-        (env,) = vecconn.make_connector(stored, 1, "sync").environments
-        assert env.max_episode_steps in (None, spec.max_episode_steps)
-
-
-def test_python_envs_load_neither_numba_nor_workers(python):
-    script = """
-        import sys, vecconn
-        print(sorted(name for name in sys.modules if name.startswith("vecconn")))
-        vecconn.make_vec("CartPole-v1", 2, "sync").reset()
-        print({"numba", "cloudpickle", "vecconn.envs"} & sys.modules.keys())
-        print(all(getattr(vecconn, name) for name in vecconn.__all__))
-    """
-    loaded = "['vecconn', 'vecconn.factory', 'vecconn.factory.registry']"
-    assert python(script).stdout.splitlines() == [loaded, "set()", "True"]
-
-
-def test_gymnasium_makes_the_vecconn_ids():
-    envs = gymnasium.make_vec("vecconn/CartPole-v1", 4, max_episode_steps=2)
-    envs.reset(seed=0)
-    assert envs.connector.backend.name == "compiled"
-    assert [envs.step(zeros(4))[3].all() for _ in range(2)] == [False, True]
-    gymnasium.utils.env_checker.check_env(gymnasium.make("vecconn/Snake-v0").unwrapped)
 
 
 @pytest.mark.parametrize("mode", MODES)

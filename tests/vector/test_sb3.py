@@ -90,3 +90,7 @@ def test_many_agents():
     assert [dones.tolist() for _, _, dones, _ in steps] == [[False] * 3] * 4 + [[True] * 3]
     assert [info["episode"]["l"] for info in steps[-1][3]] == [2, 5, 2]
     assert [info["terminal_observation"][0] for info in steps[-1][3]] == [0, 205, 305]
+
+
+def test_the_envs_metadata_is_kept():
+    assert vecconn.to_sb3(vecconn.make_connector("CartPole-v1", 2)).metadata["render_fps"] == 50

@@ -1,6 +1,5 @@
 import math
 from functools import partial
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.wrappers import RecordEpisodeStatistics, TransformObservation, TransformReward
 from torch import nn
-from toys import MODES, Counter, GymCounter, Relay, Scripted, Unlike, counter_vec, zeros
+from toys import MODES, STORED, Counter, GymCounter, Relay, Scripted, Unlike, counter_vec, zeros
 
 import vecconn
 from vecconn.core import archive
@@ -161,7 +160,7 @@ def test_a_checkpoint_keeps_the_normalisers(tmp_path):
 
 
 def test_a_version_1_checkpoint_still_opens():
-    result = load(Path(__file__).parent / "stored" / "checkpoint-1.npz")
+    result = load(STORED / "checkpoint-1.npz")
     assert evaluate(result.policy, "CartPole-v1", 10).mean >= 475
     assert ppo("CartPole-v1", resume=result, total_steps=result.steps + 1).steps > 300_000
 

@@ -1,3 +1,4 @@
+import pickle
 from functools import partial
 
 import numpy as np
@@ -150,3 +151,14 @@ def test_tag_has_a_global_state_and_a_picture():
     observations, _ = envs.reset(seed=0)
     np.testing.assert_array_equal(envs.state()[:, 2:10].reshape(8, 2), observations[:, :2])
     assert vecconn.tile(envs.render()).shape == (192, 388, 3)
+
+
+def test_a_pettingzoo_env_pickles_and_has_its_spaces():
+    env = vecconn.to_pettingzoo(vecconn.envs.Tag)
+    env.reset(seed=0)
+    assert env.state() in env.state_space
+    assert env.observation_spaces == {each: env.observation_space(each) for each in env.agents}
+    assert env.action_spaces == {each: env.action_space(each) for each in env.agents}
+    actions = {agent: env.action_space(agent).sample() for agent in env.agents}
+    np.testing.assert_equal(pickle.loads(pickle.dumps(env)).step(actions), env.step(actions))
+    assert not hasattr(vecconn.to_pettingzoo(Relay), "state_space")

@@ -189,6 +189,27 @@ def test_bad_arguments(keywords, message):
         vecconn.make_vec(Counter, **keywords)
 
 
+class PaidInArrays(Counter):
+    def step(self, action, out):
+        super().step(action, out)
+        out.reward = np.full(1, 2.5)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async", "compiled"])
+@pytest.mark.parametrize("shape", [(1,), (1, 1), None])
+def test_a_reward_may_be_an_array_of_one_item(shape, mode, closing):
+    class Paid(GymCounter):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, np.full(shape, 2.5), *rest
+
+    envs = closing(vecconn.make_vec(Paid if shape else PaidInArrays, 2, mode))
+    envs.reset()
+    observations, rewards, *_, infos = envs.step(zeros(2))
+    assert (observations[:, 0].tolist(), rewards.tolist()) == ([1, 1], [2.5, 2.5])
+    assert infos["t"].tolist() == [1, 1]
+
+
 def test_a_missing_extra_gives_the_install_command():
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[ray\]"'):
         require("not_installed", "ray")

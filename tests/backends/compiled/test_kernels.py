@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from toys import Counter, zeros
+from toys import STORED, Counter, zeros
 
 import vecconn
 from vecconn.compiler import cache
@@ -259,9 +259,7 @@ def test_a_snapshot_opens_in_a_new_process(python, tmp_path):
 
 def test_a_version_1_snapshot_still_opens():
     connector = vecconn.make_connector("CartPole-v1", 3)
-    state = connector.restore(
-        vecconn.Snapshot.load(Path(__file__).parent.parent / "stored" / "snapshot-1.npz")
-    )
+    state = connector.restore(vecconn.Snapshot.load(STORED / "snapshot-1.npz"))
     fresh = vecconn.make_connector("CartPole-v1", 3)
     trajectory(fresh, 5)
     np.testing.assert_allclose(state.observations, fresh.training_state.observations, atol=1e-6)

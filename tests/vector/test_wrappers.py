@@ -1,11 +1,10 @@
 from functools import partial
-from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from toys import MODES, GymCounter, Scripted, counter_vec, zeros
+from toys import MODES, STORED, GymCounter, Scripted, counter_vec, zeros
 
 import vecconn
 from vecconn.core.normalization import RunningMoments
@@ -83,7 +82,7 @@ def test_rewards_are_scaled_by_the_returns_of_real_transitions(mode):
 
 def test_version_1_statistics_still_open():
     envs = NormalizeObservation(counter_vec("sync", [9]))
-    envs.load(Path(__file__).parent / "stored" / "statistics-1.npz")
+    envs.load(STORED / "statistics-1.npz")
     envs.frozen = True
     assert envs.reset()[0][0, 0] == pytest.approx(-1 / np.std([0, 1, 2]))
 

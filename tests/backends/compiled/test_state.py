@@ -4,19 +4,18 @@ import collections
 import copy
 import tracemalloc
 from collections import deque
-from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium import spaces
 from specimens import LEVELS, Animal, Bird, Colour, Point, Wolf
+from toys import STORED
 
 import vecconn
 from vecconn.backends.compiled.comparison import difference
 from vecconn.compiler import loading
 from vecconn.compiler.library import registry
 
-STORED = Path(__file__).parent.parent / "stored"
 MOVES = [(0, 1), (1, 0), (0, -1), (-1, 0)]
 
 

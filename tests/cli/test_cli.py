@@ -97,7 +97,7 @@ def test_list_check_and_bench(run):
 
 def test_an_env_in_a_file(run, tmp_path):
     (tmp_path / "my envs").mkdir()
-    source = Path(__file__).with_name("compiler") / "gymnasium_envs.py"
+    source = Path(__file__).parent.with_name("compiler") / "gymnasium_envs.py"
     (tmp_path / "my envs" / "walk-v2.py").write_text(source.read_text())
     assert "x as fast" in run("check", "my envs/walk-v2.py:Walk", "--steps", "20")
     assert "as Python" not in run("train", "my envs/walk-v2.py:Walk", *SMALL)

@@ -303,8 +303,9 @@ def test_a_missing_main_guard_says_so(context, python):
 
 
 SCRIPT = """
-import sys, time, numpy as np, vecconn, toys
+import signal, sys, time, numpy as np, vecconn, toys
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     settings = {"context": sys.argv[1], "daemon": sys.argv[2] != "end"}
     envs = vecconn.AsyncVectorEnv([toys.Fragile] * 2, **settings)
     envs.reset()
@@ -369,3 +370,66 @@ def test_a_method_of_a_stand_in_reaches_the_worker(closing):
     connector = closing(vecconn.make_connector(GymCounter, 2, "async"))
     connector.environments[1].close()
     assert connector.get_attr("closed") == (False, True)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has handles.")
+@every_context
+def test_a_closed_batch_keeps_no_descriptor_and_stays_readable(context):
+    fragile(context).close()  # multiprocessing's own helpers start once.
+    before = psutil.Process().num_fds()
+    envs = fragile(context)
+    envs.step(zeros(4))
+    envs.close()
+    assert psutil.Process().num_fds() == before
+    state = envs.connector.training_state
+    assert state.observations[:, 0].tolist() == state.infos["t"].tolist() == [1] * 4
+
+
+def test_a_view_of_shared_memory_outlives_close():
+    with fragile().connector as connector:
+        state = connector.step(zeros(4))
+    assert state.observations[:, 0].tolist() == state.infos["t"].tolist() == [1] * 4
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such limit.")
+@every_context
+def test_too_few_descriptors_are_explained(context, python):
+    done = python(f"""
+        import multiprocessing, resource, vecconn, toys
+        if __name__ == "__main__":
+            resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+            try:
+                vecconn.AsyncVectorEnv([toys.GymCounter] * 40, context={context!r})
+            except OSError as error:
+                print(error, multiprocessing.active_children())
+    """)
+    assert "Cannot start 40 workers" in done.stdout
+    assert done.stdout.endswith("`ulimit -n`. []\n")
+
+
+def test_recv_waits_for_more_workers_than_windows_has_room_for(closing):
+    envs = closing(vecconn.AsyncVectorEnv([Fragile] * 66, autoreset_mode="SameStep"))
+    envs.reset()
+    envs.set_attr("trouble", 0.2)
+    envs.connector.send(zeros(66))
+    assert sorted(envs.connector.recv().env_ids) == list(range(66))
+
+
+def test_a_sleeping_parent_is_woken_and_does_not_poll(closing, monkeypatch):
+    envs = closing(fragile())
+    monkeypatch.setattr(process_worker, "_POLL_SECONDS", 1000)  # A missed signal would hang.
+    for delay in np.linspace(0.0005, 0.002, 200):
+        envs.set_attr("trouble", float(delay))
+        assert envs.step(zeros(4))[0].shape == (4, 1)
+
+
+def test_making_a_batch_leaves_the_last_traceback_for_the_debugger(closing, monkeypatch):
+    def fail():
+        clue = 42
+        raise ValueError(clue)
+
+    with pytest.raises(ValueError, match="42") as caught:
+        fail()
+    monkeypatch.setattr(sys, "last_value", caught.value, raising=False)
+    closing(fragile()), closing(fragile())
+    assert caught.value.__traceback__.tb_next.tb_frame.f_locals == {"clue": 42}
