@@ -57,9 +57,15 @@ def test_schola(race, env, size, contender):
         time_connector(race, connector)
         return
     # The messages of a real step, with a typical number of resets.
-    link, exchanged = connector.backend._servers[0], []
-    update = link.update
-    link.update = lambda data: exchanged.append((data, update(data))) or exchanged[-1][1]
+    link, exchanged = connector.backend._connections[0], []
+    exchange = link.exchange
+
+    def recording(data):
+        state = exchange(data)
+        exchanged.append((data, state.SerializeToString()))
+        return state
+
+    link.exchange = recording
     connector.reset(seed=0)
     for actions in draw_actions(connector.training_definition.group.action_space, size)[:100]:
         connector.step(actions)

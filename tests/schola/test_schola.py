@@ -88,11 +88,11 @@ def test_the_wire_format_by_hand(serve, closing):
     assert client.call("RequestTrainingDefinition") == field(
         1, field(1, field(1, b"SingleAgent"), field(2, *agent))
     )
-    # Env 0 gets seed -2 and an option; env 7 does not exist.
+    # Env 0 gets seed -2 and an option.
     settings = b"\x08\xfe" + b"\xff" * 8 + b"\x01" + field(2, field(1, b"length"), field(2, b"2"))
     client.call(
         "UpdateState",
-        field(1, field(1, b"\x08\x00", field(2, settings)), field(1, b"\x08\x07", field(2))),
+        field(1, field(1, b"\x08\x00", field(2, settings))),
     )
     assert server.environments[0].np_random_seed == 2**32 - 2
 
@@ -220,6 +220,7 @@ def test_bad_messages_move_no_env_and_the_server_lives_on(serve, closing):
         (step(discrete(1), discrete(2)), "env 1 is 2"),
         (step(discrete(1), field(1)), "needs a discrete_point"),
         (field(2, field(1), field(1)), "no action"),
+        (field(1, field(1, b"\x08\x09", field(2))), "names env 9"),
         (b"", "neither"),
         (b"\xff", "pars"),
     ]:
@@ -240,7 +241,7 @@ def test_bad_messages_move_no_env_and_the_server_lives_on(serve, closing):
     assert [env.actions for env in server.environments] == [accepted + 1] * 2
 
 
-def test_one_trainer_after_another(serve, closing):
+def test_one_trainer_after_another(serve, closing, python):
     server = serve(Fragile, timeout=1)
     address = server.transport.address
     with vecconn.make_vec(address) as first:
@@ -260,10 +261,19 @@ def test_one_trainer_after_another(serve, closing):
     with pytest.raises(RuntimeError, match="timed out"):
         idle.step([0])
     server.timeout = 100
+    python(f"import os, vecconn; (envs := vecconn.make_vec({address!r})).reset(); os._exit(0)")
+    time.sleep(0.3)
+    assert closing(vecconn.make_vec(address)).reset()[0][0, 0] == 0
+
+
+def test_a_client_of_scholas_that_crashes_is_dropped_after_the_time_out(serve, closing):
+    server = serve(GymCounter, timeout=1)
     crashing = Raw(server)
     crashing.call("StartGymConnector"), crashing.call("UpdateState", RESET), crashing.close()
-    time.sleep(0.2)
-    assert closing(vecconn.make_vec(address)).reset()[0][0, 0] == 0
+    with pytest.raises(RuntimeError, match="silent for 1 s"):
+        vecconn.make_vec(server.transport.address)
+    time.sleep(1.5)
+    assert closing(vecconn.make_vec(server.transport.address)).reset()[0][0, 0] == 0
 
 
 @pytest.mark.parametrize(("env", "mode"), [(GymCounter, None), (Counter, "async"), (Counter, None)])

@@ -29,11 +29,13 @@ class InteractionDefinition:
         observation_space: What the agent sees.
         action_space: What it may do.
         info_space: The numeric infos that a compiled env may write, by key.
+        agent_type: As in Schola, agents of different types never share a group, or a policy.
     """
 
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     info_space: Mapping[str, spaces.Space[Any]] | None = None
+    agent_type: str = ""
 
 
 Agents = dict[str, InteractionDefinition]
@@ -41,10 +43,10 @@ Agents = dict[str, InteractionDefinition]
 
 @dataclasses.dataclass(frozen=True)
 class AgentGroup:
-    """The agents with equal spaces. Their rows run world by world.
+    """The agents with equal spaces and of one type. Their rows run world by world.
 
     Attributes:
-        name: What the agents' names have in common, or else the first of them.
+        name: Their type; or what their names have in common; or else the first of those.
         agents: The agents' names.
         positions: Their positions among all the agents of an env.
         num_rows: The number of envs times the number of agents in the group.
@@ -114,8 +116,8 @@ class TrainingDefinition(Sequence[Agents]):
         """The only group, for interfaces that have one flat batch."""
         if len(self.groups) > 1:
             raise ValueError(
-                f"These agents have different spaces, in the groups {list(self.groups)}, so they "
-                "do not fit one flat batch. Use vecconn.make_connector and its `groups`."
+                f"These agents have different spaces or types, in the groups {list(self.groups)}, "
+                "so they do not fit one flat batch. Use vecconn.make_connector and its `groups`."
             )
         return next(iter(self.groups.values()))
 
@@ -145,20 +147,30 @@ class TrainingDefinition(Sequence[Agents]):
         return spread(env_ids, self.num_agents, positions)
 
     def _group(self, agents: Agents) -> dict[str, AgentGroup]:
-        pairs = [(agent.observation_space, agent.action_space) for agent in agents.values()]
+        kinds = [
+            (each.observation_space, each.action_space, each.agent_type) for each in agents.values()
+        ]
         members: dict[int, list[int]] = {}
-        for position, pair in enumerate(pairs):
-            members.setdefault(pairs.index(pair), []).append(position)
-        all_stems = [re.sub(r"[_-]?\d+$", "", str(agent)) for agent in self.agents]
-        groups = {}
+        for position, kind in enumerate(kinds):
+            members.setdefault(kinds.index(kind), []).append(position)
+        labels = [
+            agent.agent_type or re.sub(r"[_-]?\d+$", "", str(name))
+            for name, agent in agents.items()
+        ]
+        groups: dict[str, AgentGroup] = {}
         for first, positions in members.items():
-            # A stem names the group if it picks out exactly the group's agents.
-            stem = all_stems[first]
-            exact = stem and [i for i, other in enumerate(all_stems) if other == stem] == positions
-            name = stem if exact else str(self.agents[first])
+            # A label names the group if it picks out exactly the group's agents.
+            name = labels[first]
+            if not name or [at for at, label in enumerate(labels) if label == name] != positions:
+                name = str(self.agents[first])
+            while name in groups:
+                name += "_"
             names = tuple(self.agents[position] for position in positions)
+            observation_space, action_space, _ = kinds[first]
             rows = self.num_envs * len(names)
-            groups[name] = AgentGroup(name, names, tuple(positions), *pairs[first], rows)
+            groups[name] = AgentGroup(
+                name, names, tuple(positions), observation_space, action_space, rows
+            )
         return groups
 
 
@@ -177,6 +189,15 @@ def same_space(first: spaces.Space[Any], other: spaces.Space[Any]) -> bool:
         if ours == theirs:
             return True
     return first is other or first == other
+
+
+def fits_beside(first: InteractionDefinition, other: InteractionDefinition) -> bool:
+    """Whether two agents can have the same rows in different envs."""
+    return (
+        first.agent_type == other.agent_type
+        and _layout(first.observation_space) == _layout(other.observation_space)
+        and same_space(first.action_space, other.action_space)
+    )
 
 
 def _check_alike(first: Agents, other: Agents, env_id: int) -> None:

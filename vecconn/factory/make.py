@@ -69,6 +69,8 @@ def make_vec(
             name: settings.pop(name) for name in ("copy", "observation_mode") if name in settings
         }
         check_observation_mode(front.get("observation_mode", "same"))
+        if request.mode == "schola":
+            settings.setdefault("by_type", False)  # A vector env is one flat batch.
         envs = ConnectorVectorEnv(ManualConnector(request.backend(mode), mode), **front)
     envs.spec = spec
     return envs

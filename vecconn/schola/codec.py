@@ -1,7 +1,7 @@
 """Batches of actions and states, to and from the parts of Schola's messages."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from vecconn.core.infos import Info
 from vecconn.core.spaces import Leaf, convert
 from vecconn.schola import points
 from vecconn.schola.schema import messages
+from vecconn.schola.seating import Names
 from vecconn.schola.template import Numbers, Template
 
 _RESULTS = {"reward": Numbers((), 0), "terminated": Numbers((), 1), "truncated": Numbers((), 1)}
@@ -24,21 +25,22 @@ class Records(NamedTuple):
             state, its reward and flags.
         given: `[env, agent]`: who is in the message. None if all are.
         infos: One a row, or None.
+        endings: By row within the message, the bytes of each entry that has a flag set.
     """
 
     env_ids: np.ndarray
     columns: list[np.ndarray]
     given: np.ndarray | None = None
     infos: Sequence[Info] | None = None
+    endings: Mapping[int, bytes] = {}
 
 
 class Codec:
-    """For one of the messages "Step", "TrainingState" and "InitialState"."""
+    """For one of the messages "Step", "TrainingState" and "InitialState". `names` is by env."""
 
-    def __init__(
-        self, kind: str, definition: TrainingDefinition, names: Sequence[str], num_envs: int
-    ) -> None:
-        self._message, self._names = getattr(messages, kind), list(map(str, names))
+    def __init__(self, kind: str, definition: TrainingDefinition, names: Sequence[Names]) -> None:
+        self._message, self._names, num_envs = getattr(messages, kind), names, len(names)
+        self._has_same_names = None not in names[0] and all(each == names[0] for each in names)
         self._actions, self._keyed = kind == "Step", kind == "InitialState"
         self._results = _RESULTS if kind == "TrainingState" else {}
         self._what = "action" if self._actions else "observation"
@@ -48,7 +50,7 @@ class Codec:
             for group in definition.groups.values()
             for position in group.positions
         }
-        self._leaves = [by_position[position] for position in range(len(names))]
+        self._leaves = [by_position[position] for position in range(definition.num_agents)]
         # What each column is: an agent's position, and a leaf or the name of a result.
         self._parts: list[tuple[int, Any]] = [
             (position, part)
@@ -70,19 +72,26 @@ class Codec:
         self._widened = [(index, leaf) for index, leaf in leaves if leaf.dtype != np.float32]
 
         def write_one(values: list[np.ndarray]) -> bytes:
-            return self._write(
-                Records(values[0][None], [value[None] for value in values[self._keyed :]])
-            )
+            env_ids = values.pop(0)[None] if self._keyed else np.zeros(1, np.int64)
+            return self._write(Records(env_ids, [value[None] for value in values]))
 
-        key = [Numbers.of_integers((), num_envs)] * self._keyed
-        self._template = Template(key + runs, write_one)  # type: ignore[operator]
+        self._template = None
+        if self._has_same_names:
+            key = [Numbers.of_integers((), num_envs)] if self._keyed else []
+            self._template = Template(key + runs, lambda values: write_one(list(values)))  # type: ignore[operator]
+
+    def _names_of(self, env_id: int) -> Names:
+        """An id that is out of range is refused later, by `decode`."""
+        is_own = not self._has_same_names and 0 <= env_id < len(self._names)
+        return self._names[env_id if is_own else 0]
 
     def encode(self, records: Records) -> bytes:
         if not len(records.env_ids):
             return b""
         for index, leaf in self._narrowed:
             points.check_carried(leaf, records.columns[index], self._what)
-        if records.infos is not None and any(records.infos):
+        is_whole = records.given is None or records.given.all()
+        if self._template is None or not is_whole or any(records.infos or ()):
             return self._write(records)
         return self._template.encode([records.env_ids] * self._keyed + records.columns)
 
@@ -95,12 +104,16 @@ class Codec:
         return env.updates if self._actions else env.agent_states
 
     def _write(self, records: Records) -> bytes:
-        message = self._message()
+        message, given = self._message(), records.given
         for index, env_id in enumerate(records.env_ids.tolist()):
             entries = self._entries(message, env_id)
-            agents = [entries[name] for name in self._names]
+            agents = [
+                entries[name] if name is not None and (given is None or given[index, at]) else None
+                for at, name in enumerate(self._names_of(env_id))
+            ]
             for (position, part), column in zip(self._parts, records.columns, strict=True):
-                agent = agents[position]
+                if (agent := agents[position]) is None:
+                    continue
                 if isinstance(part, str):
                     setattr(agent, part, (float if part == "reward" else int)(column[index]))
                 else:
@@ -109,12 +122,13 @@ class Codec:
                     )
             for position, agent in enumerate(agents if records.infos else ()):
                 info = records.infos[index * len(agents) + position]  # type: ignore[index]
+                assert agent is not None
                 agent.info.update({str(key): _text(value) for key, value in info.items()})
         return message.SerializeToString(deterministic=True)
 
     def decode(self, data: bytes) -> Records:
         """Raises ValueError or protobuf's DecodeError for anything that does not fit."""
-        columns = self._template.decode(data)
+        columns = self._template.decode(data) if self._template else None
         if columns is None:
             records = self._read(data)
         else:
@@ -150,12 +164,17 @@ class Codec:
             else np.zeros((len(envs), *part.shape), part.dtype)
             for _, part in self._parts
         ]
-        given, infos = np.zeros((len(envs), len(self._names)), np.bool_), []
+        given, infos = np.zeros((len(envs), len(self._leaves)), np.bool_), []
+        endings = {}
         for index, env_id in enumerate(env_ids):
             entries = envs[env_id].updates if self._actions else envs[env_id].agent_states
             # A lone agent needs no name to be found, and peers disagree on it.
-            names = list(entries) if len(entries) == len(self._names) == 1 else self._names
-            agents = [entries.get(name) for name in names]
+            is_lone = len(entries) == len(self._leaves) == 1
+            names = list(entries) if is_lone else self._names_of(env_id)
+            agents = [None if name is None else entries.get(name) for name in names]
+            for row, agent in enumerate(agents if self._results else (), index * len(agents)):
+                if agent is not None and (agent.terminated or agent.truncated):
+                    endings[row] = agent.SerializeToString(deterministic=True)
             given[index] = found = [agent is not None for agent in agents]
             if sum(found) < len(entries):
                 raise ValueError(
@@ -167,6 +186,9 @@ class Codec:
                 if isinstance(part, str):
                     column[index] = getattr(agent, part)
                     continue
+                has_ended = index * len(agents) + position in endings
+                if has_ended and len(agents) > 1 and not agent.observations.WhichOneof("choice"):
+                    continue  # A StateTree level ends an agent that it never observed.
                 try:
                     column[index] = points.read_point(
                         agent if self._actions else agent.observations, part
@@ -176,7 +198,7 @@ class Codec:
                         f"The {part.label(self._what)} of env {env_id} {error}."
                     ) from None
             infos += [dict(getattr(agent, "info", ())) for agent in agents]
-        return Records(np.array(env_ids, np.int64), columns, given, infos)
+        return Records(np.array(env_ids, np.int64), columns, given, infos, endings)
 
 
 def _numbers(leaf: Leaf) -> Numbers:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from vecconn.core.definition import SINGLE_AGENT, Agents, InteractionDefinition, TrainingDefinition
+from vecconn.core.definition import Agents, InteractionDefinition, TrainingDefinition
 from vecconn.core.spaces import Leaf, convert
 from vecconn.schola.schema import DTYPES, messages
 
@@ -81,31 +81,30 @@ def write_definition(definition: TrainingDefinition) -> bytes:
         for name, agent in agents.items():
             write_space(entries[str(name)].obs_space, agent.observation_space)
             write_space(entries[str(name)].action_space, agent.action_space)
+            entries[str(name)].agent_type = agent.agent_type
         encoded.append(message.SerializeToString())
     return b"".join(encoded) * (definition.num_envs // len(encoded))
 
 
-def read_definition(data: bytes) -> tuple[list[Agents], list[str]]:
-    """Each env's agents, and the first env's names on the wire. Maps have no order, so sort."""
+def read_definition(data: bytes) -> list[Agents]:
+    """Each env's agents, under their names on the wire. Maps have no order, so these are sorted."""
     environments = []
-    names: list[str] = []
     for env in messages.TrainingDefinition.FromString(data).environment_definitions:
         found = env.agent_definitions
         order = sorted(found, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
-        if names and order != names:
-            raise ValueError(f"The server's envs have different agents: {names} and {order}.")
-        names = order
         environments.append(
             {
-                name if len(order) > 1 else SINGLE_AGENT: InteractionDefinition(
-                    read_space(found[name].obs_space), read_space(found[name].action_space)
+                name: InteractionDefinition(
+                    read_space(found[name].obs_space),
+                    read_space(found[name].action_space),
+                    agent_type=found[name].agent_type.strip(),
                 )
                 for name in order
             }
         )
-    if not names:
-        raise ValueError("The server has no environments with agents.")
-    return environments, names
+    if not (environments and all(environments)):
+        raise ValueError("The server has no environments, or has one with no agents.")
+    return environments
 
 
 def check_carried(leaf: Leaf, column: np.ndarray, what: str) -> None:
@@ -157,6 +156,11 @@ def read_point(point: Any, leaf: Leaf) -> np.ndarray:
         return convert(part.value, (), leaf.dtype)
     values = np.array(part.values, np.float32 if kind == "box" else np.int64)
     shape = tuple(getattr(part, "shape", ()))
-    if values.size != math.prod(leaf.shape) or shape not in ((), leaf.shape or (1,)):
+    allowed = [(), leaf.shape or (1,)]
+    if len(leaf.shape) == 3:
+        # Unreal's camera declares (C, H, W) and fills it so, but some releases label it (C, W, H).
+        channels, height, width = leaf.shape
+        allowed.append((channels, width, height))
+    if values.size != math.prod(leaf.shape) or shape not in allowed:
         raise ValueError(f"has {values.size} values in shape {shape}, but needs shape {leaf.shape}")
     return convert(values.reshape(leaf.shape), leaf.shape, leaf.dtype)

@@ -19,6 +19,9 @@ _factory = require("google.protobuf.message_factory", "schola")
 
 SERVICE = "Schola.GymService"
 START, DEFINE, UPDATE = "StartGymConnector", "RequestTrainingDefinition", "UpdateState"
+# vecconn's own additions, which Schola's peers ignore. Its server answers a start with this key in
+# the metadata. Its client then keeps this call open, so that the server notices if it crashes.
+OUR_KEY, HOLD = "vecconn", "HoldConversation"
 GOOD, ERROR, CLOSED = range(3)
 # By their numbers on the wire. `episodes` numbers the auto-reset modes as Schola does.
 DTYPES = [

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import psutil
 from gymnasium import error as gymnasium_errors
 
 from vecconn.connector.external import ExternalConnector, Transport
@@ -23,6 +22,7 @@ from vecconn.schola.translation import Translator
 _CODES = grpc.StatusCode
 # Calls beyond this many at once are refused, which bounds the memory that peers can claim.
 _CONCURRENT_CALLS = 8
+_HOLD_POLL_SECONDS = 0.2
 
 
 class _Call:
@@ -74,7 +74,9 @@ class ScholaServer(Transport):
             )
         self._calls: queue.SimpleQueue[_Call] = queue.SimpleQueue()
         self._call: _Call | None = None
+        # The peer whose conversation is running, and the last one that is known to have gone.
         self._owner: str | None = None
+        self._departed: str | None = None
         self._server: Any = None
         self._closing, self._closed = threading.Lock(), False
 
@@ -96,6 +98,7 @@ class ScholaServer(Transport):
             name: grpc.unary_unary_rpc_method_handler(self._handler(name))
             for name in (schema.START, schema.DEFINE, schema.UPDATE)
         }
+        handlers[schema.HOLD] = grpc.unary_unary_rpc_method_handler(self._hold)
         server = grpc.server(
             ThreadPoolExecutor(_CONCURRENT_CALLS),
             [grpc.method_handlers_generic_handler(schema.SERVICE, handlers)],
@@ -120,6 +123,8 @@ class ScholaServer(Transport):
         def handle(data: bytes, context: Any) -> bytes:
             if method == schema.DEFINE:
                 return self._translator.definition
+            if method == schema.START:
+                context.set_trailing_metadata([(schema.OUR_KEY, "1")])
             call = _Call(method, data, context.peer())
             with self._closing:
                 if self._closed:
@@ -137,6 +142,17 @@ class ScholaServer(Transport):
             return result if code is None else context.abort(code, result)
 
         return handle
+
+    def _hold(self, _: bytes, context: Any) -> bytes:
+        """Lasts as long as the conversation, unless the trainer's connection closes first."""
+        peer, closed = context.peer(), threading.Event()
+        if not context.add_callback(closed.set):
+            closed.set()
+        while self._owner == peer and threading.main_thread().is_alive():
+            if closed.wait(_HOLD_POLL_SECONDS):
+                self._departed = peer
+                break
+        return b""
 
     def _next(self, timeout: float) -> _Call | None:
         try:
@@ -161,7 +177,7 @@ class ScholaServer(Transport):
         except (DecodeError, ValueError, NotImplementedError) as error:
             call.fail(_CODES.INVALID_ARGUMENT, error)
             return None
-        self._owner = call.peer
+        self._owner, self._departed = call.peer, None
         call.succeed()
         return episodes.MODES[code]
 
@@ -171,12 +187,14 @@ class ScholaServer(Transport):
             return None
         if call.method == schema.START and call.peer == self._owner and self._connector.first_step:
             self._connector.autoreset_mode = self._start(call) or self._connector.autoreset_mode
-        elif call.method == schema.START and self._owner_has_gone():
+        elif call.method == schema.START and self._departed == self._owner:
             self._calls.put(call)
             return StateUpdate(status=ConnectorStatus.ERROR)
         elif call.method == schema.START or call.peer != self._owner:
             call.fail(
-                _CODES.FAILED_PRECONDITION, "Another trainer is running. Wait until it closes."
+                _CODES.FAILED_PRECONDITION,
+                "Another trainer is running. Wait until it closes, or has been silent for "
+                f"{self._connector.timeout:g} s.",
             )
         else:
             try:
@@ -187,15 +205,6 @@ class ScholaServer(Transport):
             self._call = call
             return update
         return None
-
-    def _owner_has_gone(self) -> bool:
-        """Unary calls give no sign of a crash, but the trainer's connection closes."""
-        port = int(str(self._owner).rpartition(":")[2])
-        return not any(
-            each.status == psutil.CONN_ESTABLISHED
-            and (each.laddr.port, each.raddr.port) == (self.port, port)
-            for each in psutil.Process().net_connections("tcp")
-        )
 
     def answer(self, state: TrainingState | None, initial_state: InitialState | None) -> None:
         data = self._translator.state(state is not None, initial_state)
@@ -226,7 +235,7 @@ class ScholaServer(Transport):
 
     def close(self) -> None:
         with self._closing:
-            self._closed = True
+            self._closed, self._owner = True, None
         call = self._call or self._next(0)
         while call is not None:
             call.fail(_CODES.UNAVAILABLE, "The server has closed.")

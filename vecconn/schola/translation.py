@@ -23,7 +23,7 @@ class Translator:
         self._definition = definition = connector.training_definition
         self.definition = points.write_definition(definition)
         self._steps, self._states, self._initial = (
-            Codec(kind, definition, definition.agents, definition.num_envs)
+            Codec(kind, definition, [list(map(str, definition.agents))] * definition.num_envs)
             for kind in ("Step", "TrainingState", "InitialState")
         )
         self._everyone = np.arange(definition.num_envs)
@@ -57,6 +57,12 @@ class Translator:
         raise ValueError("The update holds neither a step, a reset nor a status.")
 
     def _reset(self, settings: Any) -> TrainingReset:
+        # Some of Schola's clients send a seed for each agent, under ids up to the number of rows.
+        if unknown := sorted(env for env in settings if not 0 <= env < self._definition.num_rows):
+            raise ValueError(
+                f"The reset names env {unknown[0]}, but the ids are from 0 to "
+                f"{self._definition.num_envs - 1}."
+            )
         found = [settings.get(env) for env in range(self._definition.num_envs)]
         seeds = [
             each.seed % 2**32 if each is not None and each.HasField("seed") else None
