@@ -171,7 +171,8 @@ class ScholaBackend(Backend):
     def _dismiss_unwritten(self, server: _Server, records: Records) -> None:
         """An agent that its first step did not write has not begun. It joins once it is written."""
         buffers, rows = self.buffers, server.rows
-        is_first_step = buffers.running[rows] & (buffers.steps[rows] == 0)
+        is_new = buffers.columns["elapsed"][server.span] == 0
+        is_first_step = buffers.running[rows] & is_new.repeat(self.definition.num_agents)
         left_over = self._left_over[rows]
         if self._mode == episodes.SAME_STEP:
             left_over &= buffers.terminated[rows] | buffers.truncated[rows]
