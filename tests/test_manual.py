@@ -18,8 +18,16 @@ EXAMPLES = {
 }
 
 
+def skip_without_packages(source):
+    """Some platforms lack these."""
+    for sign, package in {"torch": "torch", "sb3": "stable_baselines3", '"ray"': "ray"}.items():
+        if sign in source:
+            pytest.importorskip(package)
+
+
 @pytest.mark.parametrize("page", [page for page, blocks in EXAMPLES.items() if blocks])
 def test_a_pages_examples_run(page, python):
+    skip_without_packages("".join(EXAMPLES[page]))
     assert python("\n".join([*EXAMPLES[page], "print('ran')"])).stdout.endswith("ran\n")
 
 
@@ -27,6 +35,7 @@ def test_a_pages_examples_run(page, python):
 def test_a_notebook_runs(path, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND")
     notebook = nbformat.read(path, 4)
+    skip_without_packages("".join(c.source for c in notebook.cells if c.cell_type == "code"))
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
     NotebookClient(notebook, timeout=200, resources={"metadata": {"path": tmp_path}}).execute()
     assert any(
@@ -83,6 +92,10 @@ def test_an_interrupted_cell_can_be_run_again(work, kept, tmp_path):
         (tmp_path / "hurry").touch()
         time.sleep(0.3)  # The kernel drops the cells that were queued behind an error.
         assert client.execute_interactive(work + ";")["content"]["status"] == "ok"
+        # The last traceback keeps its variables for `%debug`, the old batch too, until the next.
+        client.execute_interactive("1 / 0")
+        time.sleep(0.3)
+        client.execute_interactive("import gc; gc.collect();")
         count = {"count": "len(multiprocessing.active_children())"}
         reply = client.execute_interactive("", user_expressions=count)["content"]
         assert reply["user_expressions"]["count"]["data"]["text/plain"] == str(kept)

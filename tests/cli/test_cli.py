@@ -53,6 +53,7 @@ def test_train_resume_and_eval(run, tmp_path):
     assert "damaged" in run("eval", folder, code=1)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Only a console can send Ctrl-C there.")
 def test_ctrl_c_saves_first(run, tmp_path):
     command = [
         sys.executable,

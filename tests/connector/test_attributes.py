@@ -30,6 +30,7 @@ def test_an_array_for_a_new_attribute_goes_to_every_env():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_call_of_reset_starts_an_episode_that_the_engine_counts(kind, closing):
+    pytest.importorskip("stable_baselines3")
     envs = vecconn.to_sb3(closing(counters(kind, [10, 20])))
     envs.reset()
     for _ in range(5):

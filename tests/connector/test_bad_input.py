@@ -6,7 +6,6 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-import torch
 from gymnasium import error, spaces
 from toys import KINDS, Counter, GymCounter, Scripted, counter_vec, zeros
 
@@ -82,6 +81,15 @@ def test_an_ignored_action_may_be_invalid(kind):
 
 
 @pytest.mark.parametrize("mode", ["sync", "async", "compiled"])
+def test_actions_may_be_tensors(mode, closing):
+    torch, envs = pytest.importorskip("torch"), closing(vecconn.make_vec("CartPole-v1", 2, mode))
+    envs.reset(seed=0)
+    found = envs.step(torch.tensor([0, 1]))[0]
+    envs.reset(seed=0)
+    np.testing.assert_array_equal(found, envs.step([0, 1])[0])
+
+
+@pytest.mark.parametrize("mode", ["sync", "async", "compiled"])
 def test_actions_come_in_many_forms(mode, closing):
     envs = closing(vecconn.make_vec("CartPole-v1", 2, mode))
     results = []
@@ -94,7 +102,6 @@ def test_actions_come_in_many_forms(mode, closing):
         np.array([0, 1], np.int8),
         np.array([0, 1], ">i8"),
         np.frombuffer(b"\0" + np.array([0, 1]).tobytes(), np.int64, offset=1),
-        torch.tensor([0, 1]),
     ):
         envs.reset(seed=0)
         results.append(envs.step(actions)[0].tolist())

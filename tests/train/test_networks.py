@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
-from torch import distributions, nn
 
 from vecconn.train.mlp import MLP
+
+torch = pytest.importorskip("torch")
+distributions, nn = torch.distributions, torch.nn
 
 CLIP, ENTROPY, VALUE, MASK = 0.2, 0.03, 0.5, 0.1
 

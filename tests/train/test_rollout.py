@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import MODES, Counter, Relay, zeros
@@ -20,11 +19,11 @@ def test_a_rollout_holds_the_steps_and_their_endings(backend, mode, closing):
         vecconn.make_connector(Counter, 2, backend, length=[3, 100], autoreset_mode=mode)
     )
     rollout, seen = vecconn.Rollout(connector, 5), []
-    tensor = torch.from_numpy(rollout.observations)
+    view = rollout.observations  # Taken once, as `torch.from_numpy` would.
     connector.reset()
     for _ in range(2):
         fill(rollout)
-        seen += tensor[:, 0, 0].tolist()
+        seen += view[:, 0, 0].tolist()
     assert seen == (([0, 1, 2] + [3] * (mode == "NextStep")) * 4)[:10]
     assert rollout.all_observations[:, 1, 0].tolist() == [5, 6, 7, 8, 9, 10]
     assert rollout.final_steps.tolist() == ([1] if mode == "NextStep" else [0, 3])

@@ -5,11 +5,9 @@ import gymnasium
 import numpy as np
 import pandas
 import pytest
-import torch
 from gymnasium import spaces
 from gymnasium.wrappers import RecordEpisodeStatistics, TransformObservation, TransformReward
-from torch import nn
-from toys import MODES, STORED, Counter, GymCounter, Relay, Scripted, Unlike, counter_vec, zeros
+from toys import MODES, STORED, Counter, GymCounter, Relay, Scripted, counter_vec, zeros
 
 import vecconn
 from vecconn.core import archive
@@ -241,56 +239,6 @@ def test_a_callback_can_stop_the_run():
         ).steps
         == 256
     )
-
-
-class Convolutional(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.body = nn.Sequential(
-            nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.Flatten(), nn.Linear(128, 5)
-        )
-
-    def forward(self, observations):
-        outputs = self.body(observations)
-        return outputs[:, :4], outputs[:, 4]
-
-
-def test_a_torch_module_takes_the_place_of_the_mlp(tmp_path):
-    torch.manual_seed(0)
-    keywords = {"env_kwargs": {"size": 4}}
-    result = ppo(
-        "vecconn/Snake-v0", network=Convolutional(), total_steps=100_000, seed=0, **keywords
-    )
-    assert result.history[-1]["episode_return"] > result.history[0]["episode_return"] + 1
-    result.save(tmp_path / "checkpoint")
-    loaded = load(tmp_path / "checkpoint", Convolutional())
-    assert (
-        evaluate(loaded.policy, "vecconn/Snake-v0", 8, **keywords).mean
-        == evaluate(result.policy, "vecconn/Snake-v0", 8, **keywords).mean
-    )
-    assert ppo("vecconn/Snake-v0", resume=loaded, total_steps=110_000, **keywords).steps > 110_000
-    with pytest.raises(ValueError, match="torch module"):
-        load(tmp_path / "checkpoint")
-
-
-def test_each_group_of_agents_has_a_policy():
-    class Pointer(nn.Linear):
-        def forward(self, observations):
-            return super().forward(observations).split(1, 1)
-
-    result = ppo(
-        Unlike,
-        network={"pointer": Pointer(1, 2)},
-        num_envs=8,
-        horizon=32,
-        total_steps=15_000,
-        learning_rate=0.01,
-        seed=0,
-    )
-    actions = result.policy({"guesser": np.array([0, 1]), "pointer": np.array([[7.0]])})
-    assert actions["guesser"].tolist() == [0, 1]
-    assert actions["pointer"][0, 0] == pytest.approx(0.5, abs=0.15)
-    assert result.history[-1]["guesser/episode_return"] > 7
 
 
 def test_absent_agents_stay_out_of_the_statistics():

@@ -3,6 +3,9 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
+
+pytest.importorskip("stable_baselines3")
+
 import torch
 from mpe2 import simple_spread_v4
 from stable_baselines3 import PPO

@@ -83,7 +83,9 @@ class RunFolder:
                     json.dumps(record | dataclasses.asdict(result.settings), indent=2).encode()
                 )
             # From the checkpoint's history: a crash may have left rows that it does not have.
-            self._metrics = (self.path / METRICS).open("w", newline="", buffering=1)
+            self._metrics = (self.path / METRICS).open(
+                "w", newline="", buffering=1, encoding="utf-8"
+            )
             self._writer = csv.DictWriter(self._metrics, latest)
             self._writer.writeheader()
             self._writer.writerows(result.history[:-1])

@@ -11,6 +11,7 @@ from typer import Argument, Option, echo
 
 from vecconn.cli import options
 from vecconn.cli.run_folder import RunFolder
+from vecconn.core.archive import FileInUseError
 from vecconn.factory.target import located
 
 _SAVE_SECONDS = 30
@@ -76,7 +77,10 @@ def train(
     def after_rollout(result: Any) -> bool:
         nonlocal saved
         if folder.log(result) or time.monotonic() - saved > _SAVE_SECONDS:
-            folder.save(result)
+            try:
+                folder.save(result)
+            except FileInUseError as error:  # Somebody is looking at it. The next save may do.
+                echo(str(error), err=True)
             saved = time.monotonic()
         return not interrupted
 

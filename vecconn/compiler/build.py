@@ -57,10 +57,10 @@ def _compile(module: Module, name: str, level: int = 3) -> tuple[machine.Machine
     text = module.text()
     folder = os.environ.get("VECCONN_DUMP_DIR")
     if folder:
-        Path(folder, f"{name}.ll").write_text(text)
+        Path(folder, f"{name}.ll").write_text(text, "utf-8")
     code, optimised = machine.compile_text(text, module.externals, level, module.has_simd)
     if folder:
-        Path(folder, f"{name}.optimised.ll").write_text(optimised)
+        Path(folder, f"{name}.optimised.ll").write_text(optimised, "utf-8")
     return code, optimised
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import IO, Any
@@ -10,6 +11,33 @@ import numpy as np
 
 FilePath = str | os.PathLike[str]
 _HEADER = "header.json"
+# Windows cannot replace a file that any program has open, so a reader is waited for.
+_PATIENCE_SECONDS, _RETRY_SECONDS = 3.0, 0.02
+
+
+class FileInUseError(PermissionError):
+    """A file could not be replaced. What was to replace it has been kept beside it."""
+
+
+def _replace(source: str, path: FilePath) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            os.replace(source, path)
+            return
+        except PermissionError as error:
+            if time.monotonic() > deadline:
+                os.replace(source, beside := _beside(path))
+                raise FileInUseError(
+                    f"{path} cannot be replaced; another program may have it open. The new "
+                    f"version is {beside}. Close that program, and rename it."
+                ) from error
+        time.sleep(_RETRY_SECONDS)
+
+
+def _beside(path: FilePath) -> str:
+    stem, suffix = os.path.splitext(path)
+    return f"{stem}.new{suffix}"
 
 
 @contextmanager
@@ -21,7 +49,7 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        _replace(partial, path)
     finally:
         with suppress(FileNotFoundError):
             os.remove(partial)

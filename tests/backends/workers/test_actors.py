@@ -6,6 +6,9 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
+
+pytest.importorskip("ray")
+
 import ray
 from ray.cluster_utils import Cluster
 from side_by_side import compare

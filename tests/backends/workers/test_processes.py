@@ -22,6 +22,7 @@ import vecconn
 from vecconn.backends.workers import process_worker
 
 every_context = pytest.mark.parametrize("context", multiprocessing.get_all_start_methods())
+needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals.")
 
 
 def fragile(context=None, size=4, **keywords):
@@ -39,7 +40,12 @@ def report(caught):
 @every_context
 @pytest.mark.parametrize(
     ("trouble", "message"),
-    [("exit", "exit code 3"), ((lambda: os.kill(os.getpid(), signal.SIGKILL),), "SIGKILL")],
+    [
+        ("exit", "exit code 3"),
+        pytest.param(
+            (lambda: os.kill(os.getpid(), signal.SIGKILL),), "SIGKILL", marks=needs_signals
+        ),
+    ],
 )
 def test_a_crash_is_reported_at_once_and_a_reset_recovers(context, trouble, message, closing):
     envs, fired = closing(fragile(context)), []
@@ -150,7 +156,8 @@ def test_a_restart_marks_its_rows_and_keeps_what_lasts(context, trouble, closing
     envs.set_attr("length", 50)
     envs.reset()
     envs.step(zeros(4))
-    os.kill(envs.processes[1].pid, signal.SIGKILL if trouble == "exit" else signal.SIGSTOP)
+    worker = psutil.Process(envs.processes[1].pid)
+    worker.kill() if trouble == "exit" else worker.suspend()
     state = envs.connector.step(zeros(4))
     assert state.observations[:, 0].tolist() == [2, 2, 0, 0]
     assert (state.active.tolist(), state.rewards.tolist()) == (
@@ -169,7 +176,7 @@ def test_a_restart_marks_its_rows_and_keeps_what_lasts(context, trouble, closing
 def test_a_restart_under_first_ready_stepping_drops_stale_actions(closing):
     connector = closing(fragile(max_restarts=1)).connector
     connector.step(zeros(4))
-    os.kill(connector.backend.workers[1].process.pid, signal.SIGKILL)
+    connector.backend.workers[1].process.kill()
     for env, active in ((2, False), (3, False), (3, True), (2, True)):
         connector.send([0], [env])
         state = connector.recv(1)
@@ -293,7 +300,7 @@ def test_an_env_defined_and_registered_at_run_time(context, closing, monkeypatch
     assert envs.step([0])[2][0]
 
 
-@pytest.mark.parametrize("context", ["spawn", "forkserver"])
+@pytest.mark.parametrize("context", sorted({*multiprocessing.get_all_start_methods()} - {"fork"}))
 def test_a_missing_main_guard_says_so(context, python):
     done = python(
         f"import vecconn, toys; vecconn.AsyncVectorEnv([toys.GymCounter], context={context!r})",
@@ -320,7 +327,7 @@ if __name__ == "__main__":
 
 
 @every_context
-@pytest.mark.parametrize("ending", ["end", "kill", "interrupt"])
+@pytest.mark.parametrize("ending", ["end", "kill", pytest.param("interrupt", marks=needs_signals)])
 def test_a_script_leaves_nothing_behind(context, ending, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     command = [

@@ -49,11 +49,16 @@ def obstacle(step: ir.Function, optimised: str) -> str:
         return "`step` draws random numbers, which takes 128-bit arithmetic"
     if scalar := re.search(_SCALAR_ONLY, loop):
         return f"`step` calls `{scalar[1]}`, which has no SIMD form"
-    return "`step` has a loop of its own, or indexes an array with a value that differs by env"
+    return (
+        "LLVM finds no gain for this processor. That is usual where `step` has a loop of its own, "
+        "or indexes an array with a value that differs by env"
+    )
 
 
 def _stores_clocks(loop: str) -> bool:
     """Only the loop over envs can store a vector of episode clocks."""
     clocks = re.findall(r"(%[\w.]+) = getelementptr[^\n]* %(?:steps|elapsed),", loop)
-    stored = re.findall(r"store(?:\.\w+\.p0\(| )<\d+ x i32>[^\n]*? ptr[^%\n]* (%[\w.]+)", loop)
+    stored = re.findall(
+        r"store(?:\.\w+\.p0\(| )<(?:vscale x )?\d+ x i32>[^\n]*? ptr[^%\n]* (%[\w.]+)", loop
+    )
     return not set(clocks).isdisjoint(stored)
