@@ -4,20 +4,12 @@ theme:
   name: material
   font: false
   features: [content.code.copy]
+exclude_docs: '*.py'
 validation:
   anchors: warn
 markdown_extensions: [attr_list, md_in_html, pymdownx.highlight, pymdownx.superfences]
 plugins:
   - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            heading_level: 3
-            show_root_heading: true
-            show_source: false
-            members_order: source
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
 nav:
   - index.md
   - compiling.md

@@ -1,6 +1,7 @@
 """The examples of the manual, and the notebooks."""
 
 import re
+import runpy
 import time
 from pathlib import Path
 
@@ -23,6 +24,12 @@ def skip_without_packages(source):
     for sign, package in {"torch": "torch", "sb3": "stable_baselines3", '"ray"': "ray"}.items():
         if sign in source:
             pytest.importorskip(package)
+
+
+def test_the_reference_is_what_the_docstrings_say():
+    page = runpy.run_path(str(ROOT / "docs" / "write_reference.py"))["page"]()
+    stale = "Run: python docs/write_reference.py"
+    assert page == (ROOT / "docs" / "reference.md").read_text("utf-8"), stale
 
 
 @pytest.mark.parametrize("page", [page for page, blocks in EXAMPLES.items() if blocks])

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,6 +23,7 @@ from vecconn.compiler.launcher import entry_points, simd
 from vecconn.compiler.launcher.plan import Column, Plan, Variation
 from vecconn.compiler.launcher.tiles import STAGED_ITEMS, TileLoop
 from vecconn.compiler.library import everything, registry
+from vecconn.compiler.listing import listing
 from vecconn.compiler.native import arenas, machine
 from vecconn.compiler.native.module import GROW, HEAP, POOL, Module
 from vecconn.compiler.optimise import guards, inlining, placement
@@ -55,13 +56,16 @@ def build_runtime() -> machine.MachineCode:
 
 def _compile(module: Module, name: str, level: int = 3) -> tuple[machine.MachineCode, str]:
     text = module.text()
-    folder = os.environ.get("VECCONN_DUMP_DIR")
-    if folder:
-        Path(folder, f"{name}.ll").write_text(text, "utf-8")
+    _dump(f"{name}.ll", lambda: text)
     code, optimised = machine.compile_text(text, module.externals, level, module.has_simd)
-    if folder:
-        Path(folder, f"{name}.optimised.ll").write_text(optimised, "utf-8")
+    _dump(f"{name}.optimised.ll", lambda: optimised)
     return code, optimised
+
+
+def _dump(filename: str, text: Callable[[], str]) -> None:
+    if folder := os.environ.get("VECCONN_DUMP_DIR"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, filename).write_text(text(), "utf-8")
 
 
 @contextlib.contextmanager
@@ -133,6 +137,7 @@ class _Assembly:
         usual = guards.tentative_copy(step) if is_flat else step
         if is_flat and simd.is_candidate(usual, columns):
             loops["simd_tile"] = usual
+        _dump(f"{self.plan.title}.ir", lambda: listing(loops.values()))
         for name, row in loops.items():
             module.add(row, for_simd=name == "simd_tile")
         module.add(check)

@@ -66,7 +66,6 @@ class ManualConnector(Connector):
         return self._reset(*self._reset_arguments(seed, options, env_ids))
 
     step = Connector._step
-    """`step(actions)` steps every env, with one action a row, and returns the `TrainingState`."""
 
     def resume(self) -> TrainingState:
         """Go on from where the back end stands, after another connector has reset or stepped it."""
