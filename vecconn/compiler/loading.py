@@ -29,6 +29,9 @@ class Runtime(NamedTuple):
     release: Callable[[int, int, int], int]
     gather_tapes: Callable[[int, int, int], int]
     release_tapes: Callable[[int, int, int], int]
+    compact_heaps: Callable[[int, int, int], int]
+    gather_heaps: Callable[[int, int, int], int]
+    relocate_heaps: Callable[[int, int, int], int]
     grow: int
 
 
@@ -43,14 +46,8 @@ def runtime() -> Runtime:
             data = pickle.dumps(build_runtime())
             cache.save(family, data)
         code = loaded(pickle.loads(data))
-    return Runtime(
-        run=code.builtin("run"),
-        start_streams=code.builtin("start_streams"),
-        release=code.builtin("release"),
-        gather_tapes=code.builtin("gather_tapes"),
-        release_tapes=code.builtin("release_tapes"),
-        grow=code.address("grow"),
-    )
+    functions = {name: code.builtin(name) for name in Runtime._fields if name != "grow"}
+    return Runtime(**functions, grow=code.address("grow"))
 
 
 @functools.cache

@@ -2,19 +2,18 @@
 
 import contextlib
 import dataclasses
-import math
 import secrets
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from vecconn.backends.protocols import Remote
 from vecconn.connector.manual import ManualConnector
+from vecconn.core.definition import TrainingDefinition
 from vecconn.core.normalization import ReturnScaler, RunningMoments
 from vecconn.core.system import usable_cpus
 from vecconn.train.advantages import estimate_advantages
@@ -22,15 +21,21 @@ from vecconn.train.collection import Collector, Experience, check_finite, collec
 from vecconn.train.distributions import STATISTICS
 from vecconn.train.mlp import single_threaded_blas
 from vecconn.train.policy import Policies, Policy
+from vecconn.train.progress import DEFAULT_GAMMA, Endings, Progress
 from vecconn.train.result import Result, modules_by_group
 from vecconn.train.settings import Settings
-from vecconn.train.sources import connected, reset_independently
+from vecconn.train.sources import connected, is_for_gpu, on_gpu, reset_independently
+
+if TYPE_CHECKING:
+    from vecconn.vector.cuda import CudaVectorEnv
 
 _DEFAULT_ENVS = 256, 16
 _DEFAULT_BATCH = 8192
 _DEFAULT_STEPS = 1_000_000
-_DEFAULT_GAMMA = 0.99
-_WINDOW = 100
+
+Record = dict[str, float]
+# Plays a rollout and learns from it, at a learning rate. Returns each group's record.
+Iteration = Callable[[float], dict[str, Record]]
 
 
 def ppo(
@@ -63,22 +68,33 @@ def ppo(
     if resume and network is not None:
         raise ValueError("A resumed run has its network. Pass the module to `load` instead.")
     placement = {"vectorization_mode": chosen.vectorization_mode, "num_workers": chosen.num_workers}
-    with connected(
-        env, chosen.num_envs, _DEFAULT_ENVS, placement | (env_kwargs or {})
-    ) as connector:
-        chosen = _complete(chosen, connector)
-        result = _go_on(resume, chosen, connector) if resume else _start(chosen, connector, network)
-        reset_independently(connector, int(result.generator.integers(2**63)))
-        with (
-            single_threaded_blas() if network is None else contextlib.nullcontext(),
-            _bar(result, progress) as bar,
-        ):
-            for record in _train(result, connector):
-                if progress:
-                    bar.set_postfix_str(f"return {record['episode_return']:.4g}", refresh=False)
-                    bar.update(min(result.steps, bar.total) - bar.n)
-                if callback is not None and callback(result) in (False,):
-                    break
+    keywords = placement | (env_kwargs or {})
+    with contextlib.ExitStack() as stack:
+        if is_for_gpu(env, keywords):
+            if network is None and not (resume and resume.policy.has_module):
+                raise ValueError(
+                    "The default networks run on the CPU. For envs on a GPU, pass a torch module "
+                    "that is there too, as `network=module.cuda()`."
+                )
+            envs = stack.enter_context(on_gpu(env, chosen.num_envs, _DEFAULT_ENVS[0], keywords))
+            definition, start = envs.definition, partial(_start_on_gpu, envs)
+        else:
+            connector = stack.enter_context(
+                connected(env, chosen.num_envs, _DEFAULT_ENVS, keywords)
+            )
+            definition, start = connector.training_definition, partial(_start_on_cpu, connector)
+        chosen = _complete(chosen, definition)
+        result = _go_on(resume, chosen, definition) if resume else _new(chosen, definition, network)
+        iterate = start(result)
+        if network is None:
+            stack.enter_context(single_threaded_blas())
+        bar = stack.enter_context(_bar(result, progress))
+        for record in _train(result, definition, iterate):
+            if progress:
+                bar.set_postfix_str(f"return {record['episode_return']:.4g}", refresh=False)
+                bar.update(min(result.steps, bar.total) - bar.n)
+            if callback is not None and callback(result) in (False,):
+                break
     return result
 
 
@@ -92,8 +108,8 @@ def _bar(result: Result, shown: bool) -> Any:
     return tqdm(total=total, initial=min(result.steps, total), unit=" steps", unit_scale=True)
 
 
-def _complete(settings: Settings, connector: ManualConnector) -> Settings:
-    rows = connector.training_definition.num_rows
+def _complete(settings: Settings, definition: TrainingDefinition) -> Settings:
+    rows = definition.num_rows
     horizon = settings.horizon or min(max(_DEFAULT_BATCH // rows, 32), 256)
     if settings.minibatches > rows * horizon:
         raise ValueError(
@@ -101,15 +117,19 @@ def _complete(settings: Settings, connector: ManualConnector) -> Settings:
             "minibatches. Lower `minibatches`, or raise `num_envs` or `horizon`."
         )
     seed = secrets.randbits(32) if settings.seed is None else settings.seed
-    continuous = any(isinstance(group.action_space, Box) for group in connector.groups.values())
+    continuous = any(isinstance(group.action_space, Box) for group in definition.groups.values())
     steps = settings.total_steps or _DEFAULT_STEPS * (1 + continuous)
     return dataclasses.replace(
-        settings, total_steps=steps, num_envs=connector.num_envs, horizon=horizon, seed=seed
+        settings, total_steps=steps, num_envs=definition.num_envs, horizon=horizon, seed=seed
     )
 
 
-def _start(settings: Settings, connector: ManualConnector, network: Any) -> Result:
-    generator, groups, policies = np.random.default_rng(settings.seed), connector.groups, Policies()
+def _new(settings: Settings, definition: TrainingDefinition, network: Any) -> Result:
+    generator, groups, policies = (
+        np.random.default_rng(settings.seed),
+        definition.groups,
+        Policies(),
+    )
     for (name, group), module in zip(
         groups.items(), modules_by_group(network, list(groups)), strict=True
     ):
@@ -118,13 +138,13 @@ def _start(settings: Settings, connector: ManualConnector, network: Any) -> Resu
     return Result(settings, policies, {name: RunningMoments() for name in groups}, generator, [])
 
 
-def _go_on(result: Result, settings: Settings, connector: ManualConnector) -> Result:
+def _go_on(result: Result, settings: Settings, definition: TrainingDefinition) -> Result:
     for name in ("hidden_sizes", "normalize_observations"):
         if getattr(settings, name) != getattr(result.settings, name):
             raise ValueError(f"`{name}` cannot change in a resumed run.")
     ours, theirs = (
         {name: (each.observation_space, each.action_space) for name, each in groups.items()}
-        for groups in (result.policies, connector.groups)
+        for groups in (result.policies, definition.groups)
     )
     if ours != theirs:
         raise ValueError(f"The run was trained on the spaces {ours}, but these envs have {theirs}.")
@@ -132,29 +152,48 @@ def _go_on(result: Result, settings: Settings, connector: ManualConnector) -> Re
     return result
 
 
-def _train(result: Result, connector: ManualConnector) -> Iterator[dict[str, float]]:
-    settings, policies, generator = result.settings, result.policies, result.generator
-    horizon, total_steps = settings.horizon or 0, settings.total_steps or 0
+def _start_on_gpu(envs: "CudaVectorEnv", result: Result) -> Iteration:
+    from vecconn.train.on_gpu import GpuLearner
+
+    # Env i adds i to the seed, and many take no more than 32 bits.
+    first = envs.reset(seed=int(result.generator.integers(2**31)))
+    learner = GpuLearner(result, envs, first)
+    return lambda rate: dict.fromkeys(result.policies, learner.iterate(rate))
+
+
+def _start_on_cpu(connector: ManualConnector, result: Result) -> Iteration:
+    policies, generator, horizon = result.policies, result.generator, result.settings.horizon or 0
+    reset_independently(connector, int(generator.integers(2**63)))
     learners = {name: _Learner(result, name, group) for name, group in connector.groups.items()}
     collect = (
         partial(collect_remotely, connector)
         if isinstance(connector.backend, Remote)
         else Collector(connector, horizon).collect
     )
-    batch_size = horizon * connector.training_definition.num_rows
+
+    def iterate(rate: float) -> dict[str, Record]:
+        noise = {}
+        for name, policy in policies.items():
+            draw = generator.random if len(policy.counts) else generator.standard_normal
+            noise[name] = draw((horizon, connector.groups[name].num_rows, policy.parts), np.float32)
+        rollouts = collect(policies, noise)
+        return {name: learners[name].learn(part, rate) for name, part in rollouts.items()}
+
+    return iterate
+
+
+def _train(result: Result, definition: TrainingDefinition, iterate: Iteration) -> Iterator[Record]:
+    settings = result.settings
+    batch_size, total_steps = (
+        (settings.horizon or 0) * definition.num_rows,
+        settings.total_steps or 0,
+    )
     started = time.perf_counter() - (result.history[-1]["seconds"] if result.history else 0)
     while result.steps < total_steps:
         before = time.perf_counter()
         left = 1 - result.steps / total_steps
         rate = settings.learning_rate * (left if settings.anneal_learning_rate else 1)
-        noise = {}
-        for name, policy in policies.items():
-            draw = generator.random if len(policy.counts) else generator.standard_normal
-            noise[name] = draw((horizon, connector.groups[name].num_rows, policy.parts), np.float32)
-        records = {
-            name: learners[name].learn(part, rate)
-            for name, part in collect(policies, noise).items()
-        }
+        records = iterate(rate)
         now = time.perf_counter()
         record = {"steps": result.steps + batch_size, "seconds": now - started}
         record |= {"steps_per_second": batch_size / (now - before), "learning_rate": rate}
@@ -173,18 +212,9 @@ class _Learner:
     def __init__(self, result: Result, name: str, group: Any) -> None:
         self._settings, self._generator = result.settings, result.generator
         self._policy, self._agents = result.policies[name], len(group.agents)
-        self._scaler = ReturnScaler(group.num_rows, _DEFAULT_GAMMA)
+        self._scaler = ReturnScaler(group.num_rows, DEFAULT_GAMMA)
         self._scaler.moments = result.return_moments[name]
-        self._recent: deque[np.ndarray] = deque()
-        self._first = not result.history
-        self._longest, self._limited = 1.0, False
-
-    def _gamma(self, steps: Experience) -> float:
-        self._longest = float(steps.totals[:, 1].max(initial=self._longest))
-        self._limited |= bool(len(steps.final_rows) and len(steps.totals))
-        if self._settings.gamma is not None:
-            return self._settings.gamma
-        return min(_DEFAULT_GAMMA, 1 - 1 / self._longest) if self._limited else _DEFAULT_GAMMA
+        self._progress, self._first = Progress(result.settings), not result.history
 
     def learn(self, steps: Experience, rate: float) -> dict[str, float]:
         settings, policy, network = self._settings, self._policy, self._policy.network
@@ -202,7 +232,16 @@ class _Learner:
         features = policy.features.encode(columns)
 
         rewards = steps.rewards
-        self._scaler.gamma = gamma = self._gamma(steps)
+        returns, lengths = steps.totals.T
+        endings = Endings(
+            episodes=len(returns),
+            total_return=float(returns.sum()),
+            total_length=float(lengths.sum()),
+            longest=float(lengths.max(initial=0)),
+            any_truncated=len(steps.final_rows) > 0,
+        )
+        self._progress.add(endings)
+        self._scaler.gamma = gamma = self._progress.gamma
         if settings.normalize_rewards:
             self._scaler.update(rewards, steps.terminated | steps.truncated, steps.active)
             rewards = self._scaler.scale(rewards)
@@ -216,15 +255,6 @@ class _Learner:
         if len(active):
             real = advantages.ravel()[counted]
             advantages = (advantages - real.mean()) / (real.std() + np.float32(1e-8))
-            entropy = settings.entropy_coefficient
-            if entropy is None:
-                entropy = 0.01 if len(policy.counts) else 0.0
-            coefficients = (
-                settings.clip_range,
-                entropy,
-                settings.value_coefficient,
-                settings.mask_coefficient,
-            )
             batch = (
                 policy.counts,
                 *(
@@ -232,7 +262,7 @@ class _Learner:
                     for each in (steps.masks, steps.actions)
                 ),
                 *(each.ravel() for each in (steps.log_probs, advantages, returns)),
-                np.array(coefficients),
+                np.array(settings.coefficients(is_discrete=len(policy.counts) > 0)),
             )
             order = np.concatenate(
                 [self._generator.permutation(active) for _ in range(settings.epochs)]
@@ -243,27 +273,8 @@ class _Learner:
             statistics = network.optimize(
                 features, batch, order, bounds, rate, settings.max_gradient_norm, threads
             ) / len(order)
-        if not np.isfinite(statistics).all():
-            raise FloatingPointError(
-                "The loss or its gradient is not finite, though observations and rewards are: the "
-                "network has diverged. Lower `learning_rate`, or normalise observations and "
-                "rewards."
-            )
+        record = self._progress.record(statistics)
         if not self._first:
             policy.features.update(columns, counted)
         self._first = False
-
-        ended = len(steps.totals)
-        # Whole rollouts only: part of one would be the episodes of the last rows alone.
-        recent = self._recent
-        recent.extend([steps.totals] * bool(ended))
-        while recent and sum(map(len, recent)) - len(recent[0]) >= _WINDOW:
-            recent.popleft()
-        means = np.concatenate(recent).mean(axis=0).tolist() if recent else [math.nan] * 2
-        record = {
-            "gamma": gamma,
-            "episodes": ended,
-            "episode_return": means[0],
-            "episode_length": means[1],
-        }
-        return record | dict(zip(STATISTICS, statistics.tolist(), strict=True))
+        return record

@@ -40,11 +40,12 @@ class Policy:
             low, high = (
                 np.broadcast_to(each, self._leaf.shape).ravel().astype(np.int64) for each in bounds
             )
-            self._low, self.counts = low, high - low + 1
+            self.lowest, self.counts = low, high - low + 1
         outputs, num_log_stds = (
             (int(self.counts.sum()), 0) if len(self.counts) else (self.parts,) * 2
         )
         self.network: Any
+        self.has_module = module is not None
         if module is None:
             self.network = MLP(self.features.size, settings.hidden_sizes, outputs, num_log_stds)
         else:
@@ -52,7 +53,7 @@ class Policy:
 
             self.network = TorchNetwork(module, self.features, outputs, num_log_stds)
         paths = [leaf.path for leaf in self.features.leaves]
-        self._mask_leaf = paths.index((MASK,)) if (MASK,) in paths else None
+        self.mask_leaf = paths.index((MASK,)) if (MASK,) in paths else None
 
     def __call__(self, observations: Any, action_mask: Any = None) -> Any:
         """The likeliest actions. A mask in a Dict observation is used without being asked for."""
@@ -93,8 +94,8 @@ class Policy:
     def masks(self, columns: list[np.ndarray], given: Any) -> np.ndarray:
         """`[row, logit]`, or empty. A part with nothing allowed, as at an ending, allows all."""
         rows = len(columns[0])
-        if given is None and self._mask_leaf is not None:
-            given = columns[self._mask_leaf]
+        if given is None and self.mask_leaf is not None:
+            given = columns[self.mask_leaf]
         if given is None or not len(self.counts):
             return np.zeros((rows, 0), np.bool_)
         if np.size(given) != rows * self.counts.sum():
@@ -110,7 +111,7 @@ class Policy:
         """`[row, part]` draws as a batch of the action space; Box actions are clipped here."""
         space, leaf = self.action_space, self._leaf
         if not isinstance(space, spaces.Box):
-            return (raw + self._low).astype(leaf.dtype).reshape(len(raw), *leaf.shape)
+            return (raw + self.lowest).astype(leaf.dtype).reshape(len(raw), *leaf.shape)
         clipped = raw.reshape(len(raw), *leaf.shape).clip(space.low, space.high)
         return (clipped if leaf.dtype.kind == "f" else clipped.round()).astype(leaf.dtype)
 

@@ -40,6 +40,8 @@ class Settings:
         vectorization_mode: As in `make_vec`.
         num_workers: As in `make_vec`.
         threads: For the default networks; by default one a CPU. The result does not depend on it.
+        cuda_graphs: For envs on a GPU: record the work once, and replay it. That is several times
+            faster for a small network, and right only if its `forward` does the same each time.
     """
 
     total_steps: int | None = None
@@ -63,6 +65,7 @@ class Settings:
     vectorization_mode: str | None = None
     num_workers: int | str | None = None
     threads: int | None = None
+    cuda_graphs: bool = False
 
     def __post_init__(self) -> None:
         values = vars(self)
@@ -87,6 +90,13 @@ class Settings:
                 if not (isinstance(value, numbers.Real) and 0 <= float(value) <= top):
                     raise ValueError(f"`{name}` must be a number from 0 to {top}, got {value!r}.")
                 values[name] = float(value)
+
+    def coefficients(self, is_discrete: bool) -> tuple[float, float, float, float]:
+        """The clip range, and the weights of the entropy, the value and the masks in the loss."""
+        entropy = self.entropy_coefficient
+        if entropy is None:
+            entropy = 0.01 if is_discrete else 0.0
+        return self.clip_range, entropy, self.value_coefficient, self.mask_coefficient
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "Settings":

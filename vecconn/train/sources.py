@@ -3,15 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gymnasium.vector import VectorEnv
 
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.seeding import spawn_seeds
-from vecconn.factory.make import make_connector, runs_compiled, try_compiled
+from vecconn.factory.make import make_connector, make_vec, runs_compiled, try_compiled
 from vecconn.factory.request import schola_addresses
-from vecconn.vector.base import ConnectorVectorEnv
+from vecconn.vector.base import ConnectorVectorEnv, is_on_gpu
+
+if TYPE_CHECKING:
+    from vecconn.vector.cuda import CudaVectorEnv
 
 _OURS = ("vectorization_mode", "num_workers")
 
@@ -28,9 +31,7 @@ def connected(
 
     With `compiles`, Python envs are compiled if they can be.
     """
-    keywords = {
-        name: value for name, value in keywords.items() if value is not None or name not in _OURS
-    }
+    keywords = _given(keywords)
     if not isinstance(env, ManualConnector | VectorEnv):
         count = num_envs or defaults[not runs_compiled(env, **keywords)]
         count = (num_envs or 1) if schola_addresses(env) else count  # A server decides.
@@ -42,12 +43,48 @@ def connected(
     if isinstance(env, ConnectorVectorEnv):
         env = env.connector
     connector = env if isinstance(env, ManualConnector) else make_connector(env)
-    if keywords or num_envs not in (None, connector.num_envs):
-        raise ValueError(
-            f"These {connector.num_envs} envs are already made, so leave out "
-            f"{', '.join(keywords) or 'num_envs'}."
-        )
+    _refuse_arguments(connector.num_envs, num_envs, keywords)
     yield connector
+
+
+def _given(keywords: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value for name, value in keywords.items() if value is not None or name not in _OURS
+    }
+
+
+def _refuse_arguments(made: int, num_envs: int | None, keywords: dict[str, Any]) -> None:
+    if keywords or num_envs not in (None, made):
+        raise ValueError(
+            f"These {made} envs are already made, so leave out {', '.join(keywords) or 'num_envs'}."
+        )
+
+
+def is_for_gpu(env: object, keywords: dict[str, Any]) -> bool:
+    return is_on_gpu(env) or keywords.get("vectorization_mode") == "cuda"
+
+
+@contextlib.contextmanager
+def on_gpu(
+    env: Any, num_envs: int | None, default: int, keywords: dict[str, Any]
+) -> Iterator["CudaVectorEnv"]:
+    """As `connected`, for envs that are on a GPU or are to be."""
+    keywords = _given(keywords)
+    if not isinstance(env, ManualConnector | VectorEnv):
+        keywords.setdefault("autoreset_mode", "SameStep")
+        with make_vec(env, num_envs or default, **keywords) as made:
+            yield made
+        return
+    from vecconn.vector.cuda import CudaVectorEnv
+
+    if not isinstance(env, CudaVectorEnv):
+        raise TypeError("On a GPU, `ppo` takes what `make_vec(..., 'cuda')` gives, unwrapped.")
+    _refuse_arguments(env.definition.num_envs, num_envs, keywords)
+    copied, env.copy = env.copy, True
+    try:
+        yield env
+    finally:
+        env.copy = copied
 
 
 def reset_independently(connector: ManualConnector, seed: int) -> Any:

@@ -1,6 +1,8 @@
 """A user's `torch.nn.Module` in place of the default networks."""
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -25,17 +27,21 @@ class TorchNetwork:
             raise TypeError(f"`network` must be a torch.nn.Module with parameters, got {module!r}.")
         self.module, self._features = module, features
         self._outputs, self._num_log_stds = outputs, num_log_stds
-        self._device = next(module.parameters()).device
+        self.device = next(module.parameters()).device
         # Used only if the module gives means alone.
-        self._log_std = torch.nn.Parameter(torch.zeros(num_log_stds, device=self._device))
+        self._log_std = torch.nn.Parameter(torch.zeros(num_log_stds, device=self.device))
         self._trained = [*module.parameters(), self._log_std]
-        self._adam = torch.optim.Adam(self._trained, betas=BETAS, eps=EPSILON, fused=True)
+        self._rate, is_on_gpu = torch.zeros((), device=self.device), self.device.type == "cuda"
+        self._adam = torch.optim.Adam(
+            self._trained, betas=BETAS, eps=EPSILON, fused=True, capturable=is_on_gpu
+        )
         module.eval()
 
     def initialize(self, generator: np.random.Generator) -> None:
         """The module keeps the weights that it came with."""
 
-    def _run(self, features: Any) -> tuple[Any, Any]:
+    def run(self, features: Any) -> tuple[Any, Any]:
+        """The distribution's parameters and the values, as tensors."""
         layout = self._features
         parts = (features[:, span].reshape(-1, *shape) for span, shape in layout.parts)
         result = self.module(assemble(layout.space, parts))
@@ -60,7 +66,7 @@ class TorchNetwork:
         with torch.no_grad():
             chunks = torch.from_numpy(features).split(_CHUNK)
             return np.concatenate(
-                [self._run(chunk.to(self._device))[which].float().cpu().numpy() for chunk in chunks]
+                [self.run(chunk.to(self.device))[which].float().cpu().numpy() for chunk in chunks]
             )
 
     def parameters(self, features: np.ndarray) -> np.ndarray:
@@ -80,25 +86,39 @@ class TorchNetwork:
         threads: int,
     ) -> np.ndarray:
         statistics = np.zeros(len(STATISTICS))
-        inputs, indices = (torch.from_numpy(each).to(self._device) for each in (features, order))
-        self._adam.param_groups[0]["lr"] = rate
-        self.module.train()
-        try:
+        inputs, indices = (torch.from_numpy(each).to(self.device) for each in (features, order))
+        with self.training(rate):
             for start, stop in itertools.pairwise(bounds):
-                parameters, values = self._run(inputs.index_select(0, indices[start:stop]))
+                parameters, values = self.run(inputs.index_select(0, indices[start:stop]))
                 outputs = torch.cat([parameters.T, values[None]]).float()
                 numbers = np.ascontiguousarray(outputs.detach().cpu().numpy())
                 gradient = np.empty_like(numbers)
                 scratch = np.empty((SCRATCH_ROWS, stop - start), np.float32)
                 loss_gradient(numbers, order[start:stop], batch, gradient, scratch, statistics)
-                self._adam.zero_grad()
-                outputs.backward(torch.from_numpy(gradient).to(self._device))
-                if not torch.nn.utils.clip_grad_norm_(self._trained, max_norm).isfinite():
+                on_device = torch.from_numpy(gradient).to(self.device)
+                if not self.descend(outputs, on_device, max_norm).isfinite():
                     return statistics + np.nan
-                self._adam.step()
+        return statistics
+
+    @contextlib.contextmanager
+    def training(self, rate: float) -> Iterator[None]:
+        group = self._adam.param_groups[0]
+        # A CUDA graph can follow a tensor's changes, and not a number's.
+        group["lr"] = self._rate.fill_(rate) if group["capturable"] else rate
+        self.module.train()
+        try:
+            yield
         finally:
             self.module.eval()
-        return statistics
+
+    def descend(self, outputs: Any, gradient: Any, max_norm: float) -> Any:
+        """One step of Adam, unless the gradient's norm, which this returns, is not finite."""
+        self._adam.zero_grad()
+        outputs.backward(gradient)
+        norm = torch.nn.utils.clip_grad_norm_(self._trained, max_norm)
+        self._adam.found_inf = (~norm.isfinite()).float()  # As `GradScaler` tells it to skip.
+        self._adam.step()
+        return norm
 
     def state(self) -> dict[str, Any]:
         sections = {

@@ -119,7 +119,7 @@ class Infos(dicts.Mapping):
         return self.value_at(self.position_of(key))
 
     def get(self, key: Item, default: Item = None) -> Item:
-        return self[key] if key in self else default  # noqa: SIM401
+        return self[key] if key in self else default
 
     def key_at(self, position: int) -> Item:
         return self.visit(position, lambda info: info.key)

@@ -224,7 +224,7 @@ class Series(_Table):
         return label in self.index
 
     def get(self, key: Value, default: Item = None) -> Item:
-        return self[key] if key in self else default  # noqa: SIM401
+        return self[key] if key in self else default
 
     def item_at(self, position: int) -> Value:
         cell = _cells(self.cells, position)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 import threading
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
-_LOCK = threading.RLock()
+LOCK = threading.RLock()
 _FAST_CALL = 0x80
 
 
@@ -36,7 +37,7 @@ def _target_machine(level: int) -> llvm.TargetMachine:
     return target.create_target_machine(name, features, level, relocation, "jitdefault", jit=True)
 
 
-def _optimise(
+def optimise(
     module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int, vectorise: bool
 ) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=level)
@@ -45,19 +46,33 @@ def _optimise(
     builder.getModulePassManager().run(module, builder)
 
 
+def parsed(text: str, machine: llvm.TargetMachine, context: llvm.ContextRef) -> llvm.ModuleRef:
+    target = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"'
+    module = llvm.parse_assembly(f"{target}\n{text}", context)
+    module.verify()
+    return module
+
+
+def simplified(text: str) -> str:
+    """Optimised for no processor in particular. Loops that copy or clear are now single calls."""
+    with LOCK:
+        machine = _target_machine(2)
+        module = parsed(text, machine, llvm.create_context())
+        optimise(module, machine, 2, vectorise=False)
+        return re.sub(r"^(target|source_filename) .*$", "", str(module), flags=re.MULTILINE)
+
+
 def compile_text(
     text: str, externals: Iterable[str], level: int = 3, for_simd: bool = False
 ) -> tuple[MachineCode, str]:
     """Returns the optimised text too."""
-    with _LOCK:
+    with LOCK:
         machine = _target_machine(level)
-        target = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"'
-        module = llvm.parse_assembly(f"{target}\n{text}", llvm.create_context())
-        module.verify()
+        module = parsed(text, machine, llvm.create_context())
         if for_simd and level > 1:
             # Small arrays reach registers only after their loops are unrolled, which is too late.
-            _optimise(module, machine, 2, vectorise=False)
-        _optimise(module, machine, level, vectorise=level > 1)
+            optimise(module, machine, 2, vectorise=False)
+        optimise(module, machine, level, vectorise=level > 1)
         # The vectoriser has only now made its calls of the rare functions.
         finish = llvm.create_new_module_pass_manager()
         finish.add_always_inliner_pass()
@@ -81,7 +96,7 @@ class Loaded:
     """Machine code in this process. Its addresses are valid while this lives."""
 
     def __init__(self, code: MachineCode) -> None:
-        with _LOCK:
+        with LOCK:
             for name in code.externals:
                 llvm.add_symbol(name, _address_of_symbol(name))
             empty = llvm.parse_assembly("")
@@ -92,7 +107,7 @@ class Loaded:
         self._definitions: list[_MethodDefinition] = []
 
     def address(self, name: str) -> int:
-        with _LOCK:
+        with LOCK:
             return int(self._engine.get_function_address(name))
 
     def builtin(self, name: str) -> Callable[..., int]:
