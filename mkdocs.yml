@@ -25,4 +25,5 @@ nav:
   - gpu.md
   - benchmarks.md
   - architecture.md
+  - extending.md
   - reference.md

@@ -12,8 +12,9 @@ import vecconn
 
 NUMPY = """
     rand() | rand(2, 3) | random() | random_sample(2) | randn() | randn(3) | standard_normal(2)
-    randint(7) | randint(-3, 3, 4) | randint(5, 6) | randint(2**32) | randint(2**40)
-    randint([2, 9])
+    randint(7) | randint(-3, 3, 4) | randint(5, 6) | randint(2**32, dtype=np.int64)
+    randint(2**40, dtype=np.int64) | randint([2, 9]) | poisson(2, 3) | binomial(4, 0.5, size=2)
+    zipf(2, 2) | multinomial(3, [0.5, 0.5], 2) | choice(3, 2, p=[0.2, 0.3, 0.5])
     randint(9, dtype=np.int32) | randint(9, size=5, dtype=np.uint8) | uniform() | uniform(3, -1, 2)
     normal(1, [2, 3]) | lognormal(0.5) | exponential(2) | gamma(0.4) | gamma(3.5, 2) | gamma(1)
     beta(0.5, 0.7) | beta(2, 3) | chisquare(3) | geometric(0.1) | geometric(0.6, 2) | poisson(3)

@@ -267,6 +267,7 @@ def test_the_usual_step_pickles_nothing_and_idle_workers_sleep(closing, monkeypa
     assert sum(worker.cpu_times()[:2]) - before < 0.03
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Its shared memory is no file system")
 def test_too_little_shared_memory_is_explained(monkeypatch, closing):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(0, 0, 2**20))
     factories = [partial(Scripted, spaces.Box(0, 1, (2**18,)))] * 2

@@ -115,6 +115,8 @@ def _prepare(forked: bool) -> None:
 
 def main(line: Line, inherited: BatchSpec | None) -> None:
     _prepare(forked=inherited is not None)
+    if inherited is None:
+        line.connection.send_bytes(b"started")
     channel, handler = (
         wire.Channel(line.block, line.position),
         ProcessHandler(line.connection, inherited),

@@ -8,6 +8,7 @@ import signal
 import time
 from collections.abc import Callable
 from multiprocessing import TimeoutError
+from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
@@ -173,7 +174,7 @@ class ProcessWorker(Worker):
     def result(self, deadline: float | None) -> Reply | None:
         if not self.lost and self._unsent:
             message, self._unsent = self._unsent, None
-            self._transfer(self.connection.send_bytes, message)
+            self._transfer(self._send_first, message)
         if self.lost or not (self._has_answered and wire.spin(self.channel.has_finished)):
             self._sleep(deadline)
         self.channel.fence()
@@ -189,6 +190,14 @@ class ProcessWorker(Worker):
                 raise self.lose("")
         self.busy = False
         return Reply(*pickle.loads(data)) if data else None
+
+    def _send_first(self, message: bytes) -> None:
+        """On Windows, a pipe stays open for good if the worker dies before it takes its end."""
+        assert isinstance(self.process, BaseProcess)
+        if self.connection not in wait([self.connection, self.process.sentinel]):
+            raise EOFError
+        self.connection.recv_bytes()
+        self.connection.send_bytes(message)
 
     def _receive(self) -> bytes:
         data = self.connection.recv_bytes()

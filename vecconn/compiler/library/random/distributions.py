@@ -343,11 +343,10 @@ def multinomial(self: Value, n: Value, pvals: Value, size: Value = None) -> Valu
     return counts
 
 
-def _draw_in_python(words: np.ndarray, name: str, arguments: Value) -> object:
+def _draw_in_python(words: np.ndarray, name: str, arguments: Value, cls: type) -> object:
     generator = generator_of(words) if len(words) == STREAM_WORDS else legacy_generator_of(words)
     drawn = getattr(generator, name)(*arguments)
-    if not isinstance(drawn, np.ndarray):
-        drawn = np.asarray(drawn)[()]
+    drawn = drawn.astype(cls) if isinstance(drawn, np.ndarray) else cls(drawn)
     if isinstance(generator, np.random.Generator):
         return drawn, np.array(stream_of(generator), np.uint64)
     return drawn, twister_of(generator)
@@ -358,7 +357,7 @@ def by_numpy(self: Value, name: str, arguments: Value, cls: type, ndim: int) -> 
     count = STREAM_WORDS if isinstance(self, np.random.Generator) else TWISTER_WORDS
     words = core.Array(self.words, 0, (count,), (1,))
     like = slow.like(cls, ndim), slow.like(words.element, 1)
-    drawn, moved = in_python(_draw_in_python, like, words, name, arguments)
+    drawn, moved = in_python(_draw_in_python, like, words, name, arguments, cls)
     words[:] = moved  # type: ignore[index]
     return slow.owned(drawn)
 

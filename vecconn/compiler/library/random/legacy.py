@@ -28,6 +28,12 @@ from vecconn.compiler.library.sequences import is_integer
 from vecconn.core.seeding import HAS_NORMAL
 
 _HALF = 2**32 - 1
+# The old generator's integers are C's, which have 32 bits on Windows.
+_LONG = np.int32 if np.dtype("long").itemsize == 4 else np.int64
+
+
+def _as_longs(drawn: Value) -> Value:
+    return drawn.astype(_LONG) if isinstance(drawn, np.ndarray) and _LONG is np.int32 else drawn
 
 
 def _reals(draw: Item, check: Item, parameters: Value, size: Value) -> Value:
@@ -163,12 +169,13 @@ class RandomState(twister.Twister):
     def randint(
         self, low: Value, high: Value = None, size: Value = None, dtype: Value = int
     ) -> Value:
-        cls = core.class_of_dtype(dtype)
+        cls = _LONG if dtype is int else core.class_of_dtype(dtype)
         if bits_of(cls) < 32:
             rank = rank_of(size, low, 0 if high is None else high)
             drawn = by_numpy(self, "randint", (low, high, size, cls), cls, rank)
             return bool(drawn) if rank == 0 and dtype is bool else drawn
-        return distributions.integers(self, low, high, size, dtype)
+        drawn = distributions.integers(self, low, high, size, cls)
+        return int(drawn) if dtype is int and not isinstance(drawn, np.ndarray) else drawn
 
     def normal(self, loc: Value = 0.0, scale: Value = 1.0, size: Value = None) -> Value:
         return _reals(
@@ -224,14 +231,16 @@ class RandomState(twister.Twister):
         sampling.shuffle(self, x)
 
     def permutation(self, x: Value) -> Value:
-        return sampling.permutation(self, x)
+        order = sampling.permutation(self, x)
+        return _as_longs(order) if type(x) is int else order
 
     def choice(self, a: Value, size: Value = None, replace: Value = True, p: Value = None) -> Value:
         if not is_integer(a) and not creation.is_nested(a) and not isinstance(a, np.ndarray):
             raise ValueError("a must be 1-dimensional or an integer")
         if not is_integer(a) and len(a) and not _is_single(a.item_at(0)):
             raise ValueError("a must be 1-dimensional")
-        return sampling.choice(self, a, size, replace, p)
+        chosen = sampling.choice(self, a, size, replace, p)
+        return _as_longs(chosen) if is_integer(a) else chosen
 
 
 def _is_single(item: Value) -> bool:
@@ -260,6 +269,17 @@ for _name in ("f", "vonmises", "wald"):
     setattr(RandomState, _name, _through_numpy(_name, np.float64, 2))
 for _name, _count in (("zipf", 1), ("negative_binomial", 2), ("hypergeometric", 3)):
     setattr(RandomState, _name, _through_numpy(_name, np.int64, _count))
+
+
+def _counting(method: Callable[..., object]) -> Callable[..., object]:
+    return lambda *arguments, **keywords: _as_longs(method(*arguments, **keywords))
+
+
+for _name in (
+    *("binomial", "geometric", "hypergeometric", "multinomial", "negative_binomial"),
+    *("poisson", "zipf"),
+):
+    setattr(RandomState, _name, _counting(getattr(RandomState, _name)))
 
 
 @implements(np.random.RandomState)
