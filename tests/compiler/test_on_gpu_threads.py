@@ -20,12 +20,11 @@ from vecconn.backends.compiled.cuda.batch import DeviceBatch  # noqa: E402
 from vecconn.compiler.gpu.grid import RESULTS  # noqa: E402
 
 CASES = [
-    judge.as_function(case)
+    judge.as_function(f"G = s.grid\n{case}")
     for module in (test_python, test_numpy)
     for name, cases in vars(module).items()
-    if name.isupper() and isinstance(cases, list) and name not in ("LAYOUTS", "REFUSED")
+    if name.isupper() and name != "LAYOUTS"
     for case in cases
-    if isinstance(case, str)
 ]
 
 
@@ -52,6 +51,13 @@ class OnGpu(judge.Compiled):
         mirror.download()
         if error is not None:
             raise error
+
+    def run(self, inputs):
+        """An error that goes without its message may be of a subclass with the same name."""
+        outcome = super().run(inputs)
+        if outcome.error and outcome.error.__name__ == outcome.error.__base__.__name__:
+            return outcome._replace(error=outcome.error.__base__)
+        return outcome
 
 
 def verdict(source):

@@ -23,22 +23,22 @@ Made = TypeVar("Made")
 
 
 class Stage(Generic[Made]):
-    """Work that needs nothing of the host. With `replays`, it is a CUDA graph from its second run.
+    """Work that needs nothing of the host. Once it `replays`, it is a CUDA graph.
 
-    A graph reads and writes the very tensors that it was recorded with.
+    A graph reads and writes the very tensors that it was recorded with, so all stages must start
+    to replay in the same iteration.
     """
 
-    def __init__(self, work: Callable[[], Made], replays: bool) -> None:
-        self._work, self._replays, self._is_warm = work, replays, False
+    def __init__(self, work: Callable[[], Made]) -> None:
+        self._work, self.replays = work, False
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self) -> Made:
-        if not (self._replays and self._is_warm):
-            self._is_warm = True
+        if not self.replays:
             return self._work()
         if self._graph is None:
             self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graph):
+            with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
                 self._made = self._work()
         self._graph.replay()
         return self._made
@@ -114,9 +114,9 @@ class GpuLearner:
         self._start_stages()
 
     def _start_stages(self) -> None:
-        replays, self._mirror = self._settings.cuda_graphs, self._envs.on_gpu().mirror
-        self._collect, self._measure = Stage(self._play, replays), Stage(self._moments, replays)
-        self._prepare, self._descend = Stage(self._batch_of, replays), Stage(self._update, replays)
+        self._mirror = self._envs.on_gpu().mirror
+        self._collect, self._measure = Stage(self._play), Stage(self._moments)
+        self._prepare, self._descend = Stage(self._batch_of), Stage(self._update)
 
     def iterate(self, rate: float) -> dict[str, float]:
         """Play a rollout, and learn from it."""
@@ -152,6 +152,9 @@ class GpuLearner:
         if not self._is_first:
             update_features()
         self._is_first = False
+        # PyTorch has now made all that it makes on first use, which a graph could not record.
+        for stage in (self._collect, self._measure, self._prepare, self._descend):
+            stage.replays = settings.cuda_graphs
         return record
 
     def _explain(self) -> None:

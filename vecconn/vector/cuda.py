@@ -221,7 +221,9 @@ class CudaVectorEnv(VectorEnv[Any, Any, Any]):
     # What the last step left.
 
     def _column(self, name: str) -> torch.Tensor:
-        return self.on_gpu().mirror.tensors[name].clone()
+        batch = self.on_gpu()
+        batch.device.follow_caller()
+        return batch.mirror.tensors[name].clone()
 
     @property
     def active(self) -> torch.Tensor:

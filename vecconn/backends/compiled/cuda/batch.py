@@ -21,7 +21,6 @@ from vecconn.compiler.schema import tape
 
 Frame = Sequence[torch.Tensor]
 _SHORTEST_TAPE = 16
-_TRANSITION = (*grid.RESULTS, "done", "active")
 _ON_THE_CPU = "vectorization_mode='compiled'"
 
 
@@ -124,7 +123,9 @@ class DeviceBatch:
         self.device.follow_caller()
         mirror.tensors["flagged"].copy_(env_mask)
         rows = env_mask.repeat_interleave(self.host.definition.num_agents)
-        for name in _TRANSITION:  # The caller may hold the last step's.
+        for name in ("done", "active"):
+            mirror.tensors[name].masked_fill_(rows, False)
+        for name in grid.RESULTS:  # The caller may hold the last step's.
             mirror.point(name, mirror.tensors[name].masked_fill(rows, 0))
         mirror.set(protocol.COMMAND, control.RESET)
         self._launch(mirror.frame, copies)
@@ -167,13 +168,21 @@ class DeviceBatch:
             return RuntimeError(f"{cause}. Remove it, or use {_ON_THE_CPU}")
         failure = self._kernel.failure_of(status)
         if failure.arguments is None:
-            error = failure.cls.__new__(failure.cls)
-            error.args = (f"A GPU cannot make this error's message. {_ON_THE_CPU} shows it",)
-            return error
+            return _without_its_message(failure.cls)
         error = failure.cls(*failure.arguments)
         if failure.cls is MemoryError and not failure.is_users:
             error.add_note("On a GPU, raise the limit with vector_kwargs={'extra_memory': bytes}.")
         return error
+
+
+def _without_its_message(cls: type[BaseException]) -> BaseException:
+    """A class of the user's or of a library's may need its arguments even to be shown."""
+    if cls.__module__ != "builtins":
+        plain = {"__str__": BaseException.__str__, "__repr__": BaseException.__repr__}
+        cls = type(cls.__name__, (cls,), plain | {"__module__": cls.__module__})
+    error = cls.__new__(cls)
+    error.args = (f"A GPU cannot make this error's message. {_ON_THE_CPU} shows it",)
+    return error
 
 
 def mask_of_envs(rows: object, count: int, agents: int, place: torch.device) -> torch.Tensor:
