@@ -1,4 +1,4 @@
-"""Reads the bytecode of Python 3.11 to 3.13. Only this file knows how they differ.
+"""Reads the bytecode of Python 3.11 to 3.14. Only this file knows how they differ.
 
 Bytecode is what Python has loaded, whatever has become of the source file since.
 """
@@ -15,6 +15,7 @@ from vecconn.compiler.frontend.code import Block, Code, Edge, Kind, Operation, S
 
 _IGNORED = {
     *("NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "CACHE", "COPY_FREE_VARS", "TO_BOOL"),
+    "NOT_TAKEN",
 }
 # Instructions that are one call of a library routine: its name, and how many values it pops.
 _ROUTINES = {
@@ -35,12 +36,23 @@ _INTRINSICS = {
 }
 _ALIASES = {
     "LOAD_FAST_CHECK": "LOAD_FAST",
+    "LOAD_FAST_BORROW": "LOAD_FAST",
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW": "LOAD_FAST_LOAD_FAST",
+    "LOAD_SMALL_INT": "LOAD_CONST",
     "LOAD_CLOSURE": "LOAD_FAST",
+    "POP_ITER": "POP_TOP",
     "JUMP_BACKWARD": "JUMP_FORWARD",
     "JUMP_BACKWARD_NO_INTERRUPT": "JUMP_FORWARD",
     "CLEANUP_THROW": "RERAISE",
 }
-_FUNCTION_PARTS = {8: "cells", 4: "annotations", 2: "keyword_defaults", 1: "defaults"}
+_FUNCTION_PARTS = {
+    16: "annotations",
+    8: "cells",
+    4: "annotations",
+    2: "keyword_defaults",
+    1: "defaults",
+}
+_COMMON_CONSTANTS = {"AssertionError": AssertionError, "NotImplementedError": NotImplementedError}
 _WORDS = {
     "STORE_GLOBAL": "an assignment to a global",
     "DELETE_GLOBAL": "the deletion of a global",
@@ -202,7 +214,19 @@ class _Decoder:
     # Variables.
 
     def load_const(self) -> None:
-        self.stack.append(self.constant(self.instruction.argval))
+        value = self.instruction.argval
+        if isinstance(value, slice):
+            self.stack += map(self.constant, (value.start, value.stop, value.step))
+            self.stack.append(self.slice_of(3))
+        else:
+            self.stack.append(self.constant(value))
+
+    def load_common_constant(self) -> None:
+        """The others ask whether `all`, `any` or `tuple` is the builtin, to take a short cut.
+
+        Told that it is not, the code makes the plain call, as earlier versions do.
+        """
+        self.stack.append(self.constant(_COMMON_CONSTANTS.get(self.instruction.argrepr, ...)))
 
     def load_assertion_error(self) -> None:
         self.stack.append(self.constant(AssertionError))
@@ -304,6 +328,9 @@ class _Decoder:
         self.store_subscr()
 
     def binary_op(self) -> None:
+        if self.instruction.argrepr == "[]":
+            self.dispatch("BINARY_SUBSCR")
+            return
         self.stack.append(self.value(Kind.BINARY, *self.pop_many(2), name=self.instruction.argrepr))
 
     def compare_op(self) -> None:
@@ -468,7 +495,8 @@ class _Decoder:
         self.definitions[name].keywords, self.keywords = self.keywords, ()
 
     def call_function_ex(self) -> None:
-        self.stack.append(self.value(Kind.CALL_SPREAD, *self.pop_many(3 + (self.count & 1))))
+        count = 4 if sys.version_info >= (3, 14) else 3 + (self.count & 1)
+        self.stack.append(self.value(Kind.CALL_SPREAD, *self.pop_many(count)))
 
     def return_value(self) -> None:
         self.end(Kind.RETURN, (self.pop(),))
@@ -563,8 +591,12 @@ class _Decoder:
         self.stack.append(self.value(Kind.ATTRIBUTE, manager, name="__exit__"))
         self.stack.append(self.value(Kind.CALL, enter))
 
+    def load_special(self) -> None:
+        self.stack += self.value(Kind.ATTRIBUTE, self.pop(), name=self.instruction.argrepr), None
+
     def with_except_start(self) -> None:
-        self.stack.append(self.routine("leave_with_error", self.peek(4), self.peek()))
+        leave = self.peek(5 if sys.version_info >= (3, 14) else 4)
+        self.stack.append(self.routine("leave_with_error", leave, self.peek()))
 
 
 def _link_consumers(block: Block) -> None:
