@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import itertools
 import logging
 import random
 import warnings
@@ -139,7 +138,7 @@ class Levels(Walk):
 
     def __init__(self):
         super().__init__()
-        self.names = itertools.cycle(["one", "three", "eleven"])
+        self.names = iter(["one", "three", "eleven"] * 300)
 
     def reset(self, *, seed=None, options=None):
         observation, info = super().reset(seed=seed, options=options)

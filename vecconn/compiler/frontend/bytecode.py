@@ -81,6 +81,7 @@ class _Decoder:
         self.blocks: dict[int, Block] = {}
         self.waiting: list[int] = []
         self.names = 0
+        self.converted = ""
         self.place = Place(source.co_filename, source.co_firstlineno)
 
     def run(self) -> Code:
@@ -445,9 +446,12 @@ class _Decoder:
 
     def convert_value(self) -> None:
         self.push_formatted(self.count, False)
+        self.converted = self.peek()
 
     def format_simple(self) -> None:
-        self.push_formatted(0, False)
+        # A second step would keep a message from being made only when it is shown.
+        if self.peek() != self.converted:
+            self.push_formatted(0, False)
 
     def format_with_spec(self) -> None:
         self.push_formatted(0, True)
