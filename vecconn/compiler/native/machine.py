@@ -81,6 +81,15 @@ def compile_text(
         return MachineCode(machine.emit_object(module), tuple(externals)), optimised
 
 
+def compile_explicit(text: str) -> MachineCode:
+    """For code whose vectors and unrolling are written out, and which LLVM had better leave."""
+    with LOCK:
+        machine = _target_machine(2)
+        module = parsed(text, machine, llvm.create_context())
+        optimise(module, machine, 1, vectorise=False)
+        return MachineCode(machine.emit_object(module), ())
+
+
 def _address_of_symbol(name: str) -> int:
     library = ctypes.pythonapi if name.startswith("Py") else _distributions()
     return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
