@@ -111,7 +111,7 @@ REDUCTIONS = [
     "G @ G",
     "np.linalg.norm(G[0]), np.linalg.norm(s.reals, 1), np.linalg.norm(G, axis=1), np.linalg.norm([n, x], np.inf)",
     "a = np.array([[2.0, n], [x, 5]]); np.linalg.inv(a), np.linalg.solve(a, [1, k]), np.linalg.det(a)",
-    "np.linalg.inv(np.array([[1.0, 2], [n, 2 * n]]))",
+    "np.linalg.inv(np.array([[1.0, 2], [2.0**n, 2.0 ** (n + 1)]]))",
     "np.percentile(G, 30 + n), np.convolve(s.items, [1, x]), np.nanmax(s.reals), np.insert(G[0], 1, n)",
     "np.linalg.cholesky(np.eye(2) * n)",
 ]

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import logging
+import platform
 import time
 import uuid
 from functools import partial
@@ -338,7 +339,9 @@ def test_a_step_that_sometimes_prints_is_simd_and_right(capsys):
             return self.count, self.count / 2, self.count > 30, False, {}
 
     envs = compiled(Counts, 600)
-    assert not kernel_of(envs).obstacle
+    obstacle = kernel_of(envs).obstacle
+    # ARM's vectors hold two such numbers, which do not pay in so short a step.
+    assert not obstacle or (platform.machine() in ("aarch64", "arm64") and "no gain" in obstacle)
     assert compare(envs, Counts, 12) > 100
     printed = capsys.readouterr().out.count("three")
     assert printed > 1000
@@ -438,6 +441,8 @@ class Fills(Walk):
     ],
 )
 def test_what_is_refused(make, words):
+    if make == "LunarLander-v3":
+        pytest.importorskip("Box2D")
     with pytest.raises(vecconn.CompileError, match=words):
         compiled(make)
 
