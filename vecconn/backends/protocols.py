@@ -151,6 +151,47 @@ class LocalBackend(Backend, Attributes, Scheduling, FirstReady):
         return env_ids.tolist()
 
 
+class Stepper(NamedTuple):
+    """`function(words, address of a row of blocks, first, stop)` steps up to 512 envs.
+
+    It is a C function, which returns 0 unless an env has failed. Each thread takes its own row.
+    """
+
+    function: int
+    words: int
+    blocks: np.ndarray
+
+
+class InfoColumns(NamedTuple):
+    """Where a declared info is, and the masks of the rows that gave it."""
+
+    values: np.ndarray
+    given: np.ndarray
+    final_values: np.ndarray
+    final_given: np.ndarray
+
+
+class Lending(Optional):
+    """Envs that a trainer's compiled loop can step, with no return to Python in between.
+
+    Attributes:
+        action_columns: Where that loop writes the actions, which must be valid.
+        info_columns: By key.
+    """
+
+    missing = "steps from compiled code"
+    action_columns: list[np.ndarray]
+    info_columns: dict[str, InfoColumns]
+
+    @abc.abstractmethod
+    def can_lend(self) -> bool:
+        """False while Python has a part in each step."""
+
+    @abc.abstractmethod
+    def lend(self, threads: int, play: Callable[[Stepper], None]) -> None:
+        """`play` must step all envs equally often. They write into `buffers.frame`."""
+
+
 class Share(NamedTuple):
     """Some envs of a batch, where they live. `kept` is the caller's, from one call to the next."""
 

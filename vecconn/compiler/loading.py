@@ -22,7 +22,7 @@ _used: dict[str, list[bytes]] = {}
 
 
 class Runtime(NamedTuple):
-    """The compiled functions that all kernels share. `grow` is an address."""
+    """The compiled functions that all kernels share. The last two are addresses."""
 
     run: Callable[[int, int, int], int]
     start_streams: Callable[[int, int, int], int]
@@ -32,6 +32,7 @@ class Runtime(NamedTuple):
     compact_heaps: Callable[[int, int, int], int]
     gather_heaps: Callable[[int, int, int], int]
     relocate_heaps: Callable[[int, int, int], int]
+    run_range: int
     grow: int
 
 
@@ -46,8 +47,8 @@ def runtime() -> Runtime:
             data = pickle.dumps(build_runtime())
             cache.save(family, data)
         code = loaded(pickle.loads(data))
-    functions = {name: code.builtin(name) for name in Runtime._fields if name != "grow"}
-    return Runtime(**functions, grow=code.address("grow"))
+    functions = {name: code.builtin(name) for name in Runtime._fields[:-2]}
+    return Runtime(**functions, run_range=code.address("run_range"), grow=code.address("grow"))
 
 
 @functools.cache

@@ -15,11 +15,13 @@ from vecconn.backends.base import Backend
 from vecconn.backends.protocols import (
     Attributes,
     FirstReady,
+    Lending,
     NonBlocking,
     Remote,
     Result,
     Share,
     Snapshots,
+    Stepper,
     offered,
 )
 from vecconn.backends.snapshot import Snapshot
@@ -187,6 +189,12 @@ class ManualConnector(Connector):
         """Call a function on each remote share of the envs, which it may step."""
         self.check_ready()
         return self._guarded(offered(self.backend, Remote).run_on_shares, function)
+
+    def lend(self, threads: int, play: Callable[[Stepper], None]) -> None:
+        """Let a trainer's compiled loop step the envs. The hooks see only its last step."""
+        self.check_ready()
+        self._guarded(offered(self.backend, Lending).lend, threads, play)
+        self._submit_step(self.training_state)
 
     # Attributes.
 

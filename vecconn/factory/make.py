@@ -218,6 +218,13 @@ def runs_compiled(id: object, **arguments: object) -> bool:
     return request.mode == "compiled"
 
 
+def per_env_options(id: object, **arguments: object) -> dict[str, Any]:
+    """The keywords that give a compiled class one value for each env."""
+    target = _request(id, **arguments).target  # type: ignore[arg-type]
+    cls = target.source if target.native else target.compiled_class
+    return target.listed_options(cls) if cls else {}
+
+
 def try_compiled(make: Callable[..., Batch], id: object, **arguments: object) -> Batch | None:
     """`make` in compiled mode, for Python envs that no argument has placed elsewhere.
 

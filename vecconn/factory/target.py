@@ -133,15 +133,19 @@ class Target:
             return f"its twin cannot honour {self.keywords}"
         return None
 
-    def per_env(self, cls: type[Environment]) -> dict[str, Any]:
+    def listed_options(self, cls: type[Environment]) -> dict[str, Any]:
         """The numeric options that were given env by env."""
-        found = {
+        return {
             name: value
             for name, value in self.keywords.items()
             if isinstance(field := cls._options.get(cls.option_aliases.get(name, name)), Scalar)
             and field.dtype is not None
             and np.ndim(value) == 1
         }
+
+    def per_env(self, cls: type[Environment]) -> dict[str, Any]:
+        """The same, checked."""
+        found = self.listed_options(cls)
         for name, values in found.items():
             if len(values) != self.num_envs:
                 raise ValueError(

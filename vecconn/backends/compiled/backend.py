@@ -15,6 +15,7 @@ from vecconn.backends.compiled.plain import PlainEnvs
 from vecconn.backends.compiled.resets import Change, Resets
 from vecconn.backends.compiled.runner import Runner
 from vecconn.backends.compiled.trial import Trial
+from vecconn.backends.protocols import InfoColumns
 from vecconn.backends.snapshot import Snapshot
 from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher import control
@@ -35,22 +36,11 @@ _OF_TIME_LIMIT = {"_max_episode_steps", "_elapsed_steps"}
 class _DeclaredInfos(KernelInfos, BatchedInfos):
     """Each declared key has a column of values, and a mask of the rows that wrote it."""
 
-    def __init__(self, buffers: Buffers, plan: NativePlan) -> None:
+    def __init__(self, buffers: Buffers, columns: Mapping[str, InfoColumns]) -> None:
         super().__init__(buffers)
-        self.can_be_any = bool(plan.infos)
-        keys = [info.key for info in plan.interface.infos]
-        self._latest, self._final = (
-            [
-                (
-                    key,
-                    f"_{key}",
-                    buffers.columns[prefix + values.name],
-                    buffers.columns[prefix + marks.name],
-                )
-                for key, values, marks in zip(keys, plan.infos[::2], plan.infos[1::2], strict=True)
-            ]
-            for prefix in ("", "final.")
-        )
+        self.can_be_any, entries = bool(columns), columns.items()
+        self._latest = [(key, f"_{key}", each.values, each.given) for key, each in entries]
+        self._final = [(k, f"_{k}", each.final_values, each.final_given) for k, each in entries]
 
     def batched(self) -> Info:
         definition, shown = self.buffers.definition, None
@@ -98,7 +88,7 @@ class CompiledBackend(KernelBackend):
         time_limit = env.max_episode_steps if time_limit is None else time_limit
         super().__init__(plan, num_envs, time_limit, threads, first_id, kernel)
         self.traits = Traits(env.metadata, env.render_mode, True, option_fields(env))
-        self.infos = _DeclaredInfos(self.buffers, plan)
+        self.infos = _DeclaredInfos(self.buffers, self.info_columns)
         self._attributes = Attributes(env, self.state, self.streams)
         self._resets = Resets(env, self.state, self._attributes, self.streams, self.schedule)
         for name, values in (per_env or {}).items():

@@ -2,7 +2,7 @@
 
 import abc
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +12,12 @@ from vecconn.backends.compiled.runner import Runner
 from vecconn.backends.compiled.state import BatchState
 from vecconn.backends.compiled.streams import Streams
 from vecconn.backends.compiled.trial import Trial
-from vecconn.backends.protocols import LocalBackend, Snapshots
+from vecconn.backends.protocols import InfoColumns, Lending, LocalBackend, Snapshots, Stepper
 from vecconn.compiler.errors import CompileError
 from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher import control
 from vecconn.compiler.launcher.control import DONE, FAILED, STEP, STEP_AND_HOLD, STEP_CHECKED
-from vecconn.compiler.launcher.plan import Plan, Variation
+from vecconn.compiler.launcher.plan import Plan, Variation, final_name
 from vecconn.core import episodes, memory
 from vecconn.core.actions import Columns, action_columns, numeric_column, strict_columns
 from vecconn.core.buffers import Buffers, Frame, layout_of
@@ -51,7 +51,7 @@ class KernelInfos(InfoReader):
         self.just_reset: np.ndarray | None = None
 
 
-class KernelBackend(LocalBackend, Snapshots):
+class KernelBackend(LocalBackend, Snapshots, Lending):
     """A subclass brings the plan, and sees to resets and attributes.
 
     Args:
@@ -102,9 +102,18 @@ class KernelBackend(LocalBackend, Snapshots):
         # Whether Python must be called between an episode's end and the reset.
         self._hold = False
         self._use_runner()
-        self._actions = [columns[column.name] for column in plan.actions]
+        self.action_columns = [columns[column.name] for column in plan.actions]
+        self.info_columns = {
+            key: InfoColumns(
+                columns[values.column],
+                columns[marks.column],
+                columns[final_name(values.column)],
+                columns[final_name(marks.column)],
+            )
+            for key, values, marks in plan.interface.infos
+        }
         # The usual call passes one array that is already right.
-        self._only = only = self._actions[0]
+        self._only = only = self.action_columns[0]
         plain = plan.action_leaves[0].path == ()
         self._shape, self._dtype = only.shape if plain else None, only.dtype
         self._small = only.nbytes <= _COPIED_BYTES
@@ -183,7 +192,7 @@ class KernelBackend(LocalBackend, Snapshots):
         given = list(map(numeric_column, self.plan.action_leaves, given))
         lossless = (
             np.can_cast(a.dtype, b.dtype) or b.dtype.kind == "f"
-            for a, b in zip(given, self._actions, strict=True)
+            for a, b in zip(given, self.action_columns, strict=True)
         )
         check = check or self._hold or not all(lossless)
         if check:
@@ -193,7 +202,9 @@ class KernelBackend(LocalBackend, Snapshots):
 
     def _store(self, columns: Columns, env_ids: list[int] | None) -> None:
         rows = ... if env_ids is None else self.definition.rows_of(env_ids)
-        for column, array, values in zip(self.plan.actions, self._actions, columns, strict=True):
+        for column, array, values in zip(
+            self.plan.actions, self.action_columns, columns, strict=True
+        ):
             array[rows] = values
             if not self._small:
                 self.runner.point(column, array)
@@ -215,6 +226,17 @@ class KernelBackend(LocalBackend, Snapshots):
                 self._reset_flagged(run[self._flagged[run]])
         finally:
             self.runner.words[span] = 0, self.definition.num_envs
+        self.infos.just_reset = None
+
+    def can_lend(self) -> bool:
+        return not self._hold and self.buffers.mode != episodes.DISABLED
+
+    @moves_envs
+    def lend(self, threads: int, play: Callable[[Stepper], None]) -> None:
+        for column, array in zip(self.plan.actions, self.action_columns, strict=True):
+            self.runner.point(column, array)
+        if self.runner.lend(self.buffers.frame, threads, play) == FAILED:
+            raise self.runner.error(self._first_id)
         self.infos.just_reset = None
 
     def _run(self, command: int) -> None:

@@ -10,11 +10,13 @@ import numpy as np
 
 from vecconn.backends.compiled.python_calls import PythonCalls
 from vecconn.backends.compiled.storage import Storage, address_of
+from vecconn.backends.protocols import Stepper
 from vecconn.compiler.errors import Place
 from vecconn.compiler.launcher import control
 from vecconn.compiler.launcher.plan import Column
 from vecconn.compiler.loading import loaded, runtime
 from vecconn.core import memory
+from vecconn.core.buffers import Frame
 
 Run = Callable[[int, int], int]
 # With fewer envs a thread than this, handing work over costs more than it saves.
@@ -124,6 +126,23 @@ class Runner:
         steps = [int(np.prod(data.shape[axis:])) for axis in range(1, data.ndim)]
         for leaf, word in enumerate([address_of(data), *data.shape, *steps]):
             self.set_uniform(f"self.{name}.{leaf}", word)
+
+    def lend(self, frame: Frame, threads: int, play: Callable[[Stepper], None]) -> int:
+        """Let other code step ranges of envs, in one frame. Returns the outcome."""
+        words, num_envs = self.words, self.words[control.NUM_ENVS]
+        words[control.COMMAND] = control.STEP_CHECKED
+        for at, leaf in enumerate(frame.numeric_leaves()):
+            words[control.COLUMNS + 2 * at] = address_of(leaf)
+        blocks = np.zeros((threads, control.THREAD_WORDS), np.int64)
+        blocks[:, control.ERROR_ENV] = num_envs
+        try:
+            play(Stepper(runtime().run_range, address_of(words), blocks))
+        finally:
+            runtime().release(address_of(blocks[:, control.SCRATCH :]), threads, blocks.strides[0])
+        first = blocks[blocks[:, control.ERROR_ENV].argmin()]
+        words[control.FAILED_ENV] = first[control.ERROR_ENV]
+        words[control.FAILURE] = first[control.ERROR]
+        return control.FAILED if first[control.ERROR_ENV] < num_envs else control.DONE
 
     def error(self, first_id: int) -> BaseException:
         """The exception of the command that has just failed."""

@@ -32,5 +32,6 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
     "compact_heaps": _for_python(relocation.compact),
     "gather_heaps": _for_python(relocation.gather),
     "relocate_heaps": _for_python(relocation.relocate),
+    "run_range": threads.run_range,
     "grow": heaps.grow,
 }

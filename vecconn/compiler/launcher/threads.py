@@ -155,8 +155,13 @@ def _run_envs(words: int, own: int, first: int, count: int) -> int:
 def _run_tile(words: int, own: int, tile: int) -> None:
     first = max(tile * c.TILE, _get(words, c.FIRST_ENV))
     stop = min(tile * c.TILE + c.TILE, _get(words, c.STOP_ENV))
-    if first >= stop:
-        return
+    if first < stop:
+        run_range(words, own, first, stop)
+
+
+@unchecked
+def run_range(words: int, own: int, first: int, stop: int) -> int:
+    """For at most a tile of envs, with a thread's own block. Returns 0 unless one has failed."""
     failure = _run_envs(words, own, first, stop - first)
     env = first + c.TILE - (failure >> c.ROW_SHIFT)
     if failure and env < _get(own, c.ERROR_ENV):
@@ -166,6 +171,7 @@ def _run_tile(words: int, own: int, tile: int) -> None:
     if _get(words, c.HEAPS) and not _get(words, c.SIMD_TILE):
         for env in range(first, stop):
             _tidy(words, env)
+    return failure
 
 
 @unchecked

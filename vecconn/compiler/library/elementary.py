@@ -2,7 +2,7 @@
 
 Only these polynomials fuse multiplications and additions; user code keeps IEEE arithmetic. The
 coefficients are Taylor's, on ranges reduced far enough for the remainder to fall below an ulp.
-All take and give `np.float64`, so none raises. The trainer compiles `exp` and `log` with numba.
+All take and give `np.float64`, so none raises.
 """
 
 import math

@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 
 import gymnasium
@@ -20,6 +20,7 @@ from vecconn.backends.compiled.unchanged.instances import Instances
 from vecconn.backends.compiled.unchanged.prototype import layers_of
 from vecconn.backends.compiled.unchanged.results import Infos, Objects
 from vecconn.backends.compiled.unchanged.trial import PlainEnvs
+from vecconn.backends.protocols import Stepper
 from vecconn.backends.snapshot import Snapshot
 from vecconn.compiler.components import Holder
 from vecconn.compiler.kernel import Kernel
@@ -120,6 +121,14 @@ class GymnasiumBackend(KernelBackend):
         self.infos.clear(env_ids)
         super()._step_some(columns, env_ids)
         self._show_objects(np.array(env_ids))
+
+    def can_lend(self) -> bool:
+        return super().can_lend() and not self.infos.are_written
+
+    def lend(self, threads: int, play: Callable[[Stepper], None]) -> None:
+        self.infos.set_aside()
+        super().lend(threads, play)
+        self._show_objects(None)
 
     def _restarted(self) -> np.ndarray | None:
         """The envs that their last step has reset."""

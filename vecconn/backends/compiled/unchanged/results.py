@@ -43,6 +43,11 @@ class Infos(KernelInfos):
             each.start(kernel.tokens)
             self._written += [each.lengths] if tape_name(moment, "info") in kernel.slots else []
 
+    @property
+    def are_written(self) -> bool:
+        """Whether the kernel has code that gives an info."""
+        return bool(self._written)
+
     def _may_be_any(self) -> bool:
         return bool(self._written or self.given[STEP] or self.given[RESET])
 
