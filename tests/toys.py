@@ -177,3 +177,18 @@ class Unlike(vecconn.MultiAgentEnvironment):
             out[f"guesser_{index}"].reward = float(actions[f"guesser_{index}"] == bit)
         out["pointer"].reward = -abs(float(actions["pointer"][0]) - 0.5)
         self.reset(out)
+
+
+class Recall(gymnasium.Env):
+    """Shows a cue, and three steps later pays for it."""
+
+    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue = 0, int(self.np_random.integers(2))
+        return self.cue, {}
+
+    def step(self, action):
+        self.t += 1
+        return 2, float(self.t == 4 and action == self.cue), self.t == 4, False, {}

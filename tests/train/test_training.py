@@ -154,7 +154,7 @@ def test_a_checkpoint_keeps_the_normalisers(tmp_path):
     resumed = ppo(make, resume=loaded, num_envs=4, total_steps=384)
     assert [row["steps"] for row in resumed.history] == [128, 256, 320, 384]
     with pytest.raises(ValueError, match="trained on the spaces"):
-        ppo("CartPole-v1", resume=loaded)
+        ppo("CartPole-v1", resume=loaded, total_steps=999)
 
 
 def test_a_version_1_checkpoint_still_opens():

@@ -1,29 +1,31 @@
-"""Proximal policy optimisation (Schulman et al., 2017), from top to bottom."""
+"""Proximal policy optimisation (Schulman et al., 2017): a run, from its settings to its history."""
 
 import contextlib
 import dataclasses
 import secrets
+import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from vecconn.backends.protocols import Remote
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.definition import TrainingDefinition
-from vecconn.core.normalization import ReturnScaler, RunningMoments
+from vecconn.core.normalization import RunningMoments
 from vecconn.core.system import usable_cpus
-from vecconn.train.advantages import estimate_advantages
-from vecconn.train.collection import Collector, Experience, check_finite, collect_remotely
-from vecconn.train.distributions import STATISTICS
-from vecconn.train.mlp import single_threaded_blas
+from vecconn.train.checkpoints import modules_by_group
+from vecconn.train.collection import Collector, collect_remotely
+from vecconn.train.features import numeric_leaves
+from vecconn.train.learner import Learner
 from vecconn.train.policy import Policies, Policy
-from vecconn.train.progress import DEFAULT_GAMMA, Endings, Progress
-from vecconn.train.result import Result, modules_by_group
+from vecconn.train.progress import DEFAULT_GAMMA, Discount
+from vecconn.train.result import Result
 from vecconn.train.settings import Settings
+from vecconn.train.simd.threads import Threads
 from vecconn.train.sources import connected, is_for_gpu, on_gpu, reset_independently
 
 if TYPE_CHECKING:
@@ -32,10 +34,13 @@ if TYPE_CHECKING:
 _DEFAULT_ENVS = 256, 16
 _DEFAULT_BATCH = 8192
 _DEFAULT_STEPS = 1_000_000
+_DEFAULT_ENTROPY = 0.01
+# The settings that shape a policy.
+_FIXED = ("hidden_sizes", "normalize_observations", "encoder", "memory")
 
 Record = dict[str, float]
-# Plays a rollout and learns from it, at a learning rate. Returns each group's record.
-Iteration = Callable[[float], dict[str, Record]]
+# Plays a rollout and learns from it, at a learning rate. Returns its entries of the history.
+Iteration = Callable[[float], Record]
 
 
 def ppo(
@@ -54,9 +59,10 @@ def ppo(
         env: Whatever `make_connector` takes, a connector, or anyone's Gymnasium vector env. Envs
             that are already made are reset, and left open.
         env_kwargs: Further arguments of `make_connector`.
-        network: A `torch.nn.Module` in place of the compiled MLPs; with several groups, a dict of
-            them. It maps a batch of observations to `(parameters, values)`: logits, or a
-            Gaussian's means, which log-deviations may follow.
+        network: A `torch.nn.Module` in place of the default networks; with several groups, a dict
+            of them. It maps a batch of observations to `(parameters, values)`: the logits of all
+            discrete actions, then the means of all Box ones, which log-deviations may follow.
+            With `memory`, it maps `(observations, memory)` to `(parameters, values, memory)`.
         callback: Given the result so far after each rollout. Returning False stops the training.
         resume: A result to go on from, in new episodes, until `total_steps` in all.
         progress: Whether to show a progress bar.
@@ -67,6 +73,12 @@ def ppo(
     )
     if resume and network is not None:
         raise ValueError("A resumed run has its network. Pass the module to `load` instead.")
+    if resume and resume.steps >= (chosen.total_steps or 0):
+        done = f"This run has had its {resume.steps:,} steps, so there is nothing left to do."
+        print(f"{done} To go on, raise `total_steps`.", file=sys.stderr)
+        return resume
+    if chosen.seed is None:
+        chosen = dataclasses.replace(chosen, seed=secrets.randbits(32))
     placement = {"vectorization_mode": chosen.vectorization_mode, "num_workers": chosen.num_workers}
     keywords = placement | (env_kwargs or {})
     with contextlib.ExitStack() as stack:
@@ -82,12 +94,14 @@ def ppo(
             connector = stack.enter_context(
                 connected(env, chosen.num_envs, _DEFAULT_ENVS, keywords)
             )
-            definition, start = connector.training_definition, partial(_start_on_cpu, connector)
-        chosen = _complete(chosen, definition)
+            threads = stack.enter_context(Threads(chosen.threads or usable_cpus()))
+            definition = connector.training_definition
+            start = partial(_start_on_cpu, connector, threads)
         result = _go_on(resume, chosen, definition) if resume else _new(chosen, definition, network)
+        if "gamma" in settings or not resume:
+            result.chooses_gamma = chosen.gamma is None
+        result.settings = _complete(chosen, definition, result.policies)
         iterate = start(result)
-        if network is None:
-            stack.enter_context(single_threaded_blas())
         bar = stack.enter_context(_bar(result, progress))
         for record in _train(result, definition, iterate):
             if progress:
@@ -108,7 +122,8 @@ def _bar(result: Result, shown: bool) -> Any:
     return tqdm(total=total, initial=min(result.steps, total), unit=" steps", unit_scale=True)
 
 
-def _complete(settings: Settings, definition: TrainingDefinition) -> Settings:
+def _complete(settings: Settings, definition: TrainingDefinition, policies: Policies) -> Settings:
+    """With the defaults that depend on the env filled in."""
     rows = definition.num_rows
     horizon = settings.horizon or min(max(_DEFAULT_BATCH // rows, 32), 256)
     if settings.minibatches > rows * horizon:
@@ -116,39 +131,51 @@ def _complete(settings: Settings, definition: TrainingDefinition) -> Settings:
             f"A rollout of {rows} rows by {horizon} steps cannot fill {settings.minibatches} "
             "minibatches. Lower `minibatches`, or raise `num_envs` or `horizon`."
         )
-    seed = secrets.randbits(32) if settings.seed is None else settings.seed
-    continuous = any(isinstance(group.action_space, Box) for group in definition.groups.values())
-    steps = settings.total_steps or _DEFAULT_STEPS * (1 + continuous)
-    return dataclasses.replace(
-        settings, total_steps=steps, num_envs=definition.num_envs, horizon=horizon, seed=seed
-    )
+    shapes = [policy.actions.shape for policy in policies.values()]
+    features = [feature for policy in policies.values() for feature in policy.features]
+    defaults = {
+        "total_steps": _DEFAULT_STEPS * (2 if any(shape.reals for shape in shapes) else 1),
+        "gamma": DEFAULT_GAMMA,
+        "entropy_coefficient": _DEFAULT_ENTROPY if any(each.choices for each in shapes) else 0.0,
+        "encoder": "conv" if any(each.treatment.convolutions for each in features) else "mlp",
+    }
+    missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return dataclasses.replace(settings, num_envs=definition.num_envs, horizon=horizon, **missing)  # type: ignore[arg-type]
 
 
 def _new(settings: Settings, definition: TrainingDefinition, network: Any) -> Result:
-    generator, groups, policies = (
-        np.random.default_rng(settings.seed),
-        definition.groups,
-        Policies(),
-    )
+    generator, groups = np.random.default_rng(settings.seed), definition.groups
+    policies = Policies()
     for (name, group), module in zip(
         groups.items(), modules_by_group(network, list(groups)), strict=True
     ):
-        policies[name] = Policy(group.observation_space, group.action_space, settings, module)
-        policies[name].network.initialize(generator)
+        policies[name] = policy = Policy(
+            group.observation_space, group.action_space, settings, module
+        )
+        policy.network.initialize(generator)
+        if policy.left_out:
+            parts = " and ".join(policy.left_out)
+            print(
+                f"The policy leaves out {parts}: it takes only arrays of numbers.", file=sys.stderr
+            )
     return Result(settings, policies, {name: RunningMoments() for name in groups}, generator, [])
 
 
 def _go_on(result: Result, settings: Settings, definition: TrainingDefinition) -> Result:
-    for name in ("hidden_sizes", "normalize_observations"):
+    for name in _FIXED:
         if getattr(settings, name) != getattr(result.settings, name):
             raise ValueError(f"`{name}` cannot change in a resumed run.")
     ours, theirs = (
         {name: (each.observation_space, each.action_space) for name, each in groups.items()}
         for groups in (result.policies, definition.groups)
     )
-    if ours != theirs:
+    # Of what a policy leaves out, a checkpoint keeps nothing.
+    seen, shown = (
+        {name: [numeric_leaves(space) for space in pair] for name, pair in each.items()}
+        for each in (ours, theirs)
+    )
+    if seen != shown:
         raise ValueError(f"The run was trained on the spaces {ours}, but these envs have {theirs}.")
-    result.settings = settings
     return result
 
 
@@ -158,123 +185,63 @@ def _start_on_gpu(envs: "CudaVectorEnv", result: Result) -> Iteration:
     # Env i adds i to the seed, and many take no more than 32 bits.
     first = envs.reset(seed=int(result.generator.integers(2**31)))
     learner = GpuLearner(result, envs, first)
-    return lambda rate: dict.fromkeys(result.policies, learner.iterate(rate))
+    return learner.iterate
 
 
-def _start_on_cpu(connector: ManualConnector, result: Result) -> Iteration:
+def _start_on_cpu(connector: ManualConnector, threads: Threads, result: Result) -> Iteration:
     policies, generator, horizon = result.policies, result.generator, result.settings.horizon or 0
     reset_independently(connector, int(generator.integers(2**63)))
-    learners = {name: _Learner(result, name, group) for name, group in connector.groups.items()}
+    is_new, discount = not result.history, Discount(result.settings.gamma or DEFAULT_GAMMA)
+    learners = {
+        name: Learner(
+            policies[name], group.num_rows, result.return_moments[name], generator, threads, is_new
+        )
+        for name, group in connector.groups.items()
+    }
     collect = (
-        partial(collect_remotely, connector)
+        partial(collect_remotely, connector, horizon, uuid.uuid4())
         if isinstance(connector.backend, Remote)
-        else Collector(connector, horizon).collect
+        else Collector(connector, horizon, policies, threads).collect
     )
 
-    def iterate(rate: float) -> dict[str, Record]:
-        noise = {}
-        for name, policy in policies.items():
-            draw = generator.random if len(policy.counts) else generator.standard_normal
-            noise[name] = draw((horizon, connector.groups[name].num_rows, policy.parts), np.float32)
-        rollouts = collect(policies, noise)
-        return {name: learners[name].learn(part, rate) for name, part in rollouts.items()}
+    def iterate(rate: float) -> Record:
+        groups, infos = collect(
+            policies, {name: int(generator.integers(2**63)) for name in policies}
+        )
+        for experience in groups.values():
+            steps = experience.transitions
+            discount.add(
+                experience.endings.lengths, bool((steps.truncated & ~steps.terminated).any())
+            )
+        result.use_discount(discount.gamma)
+        records = {n: learners[n].learn(each, result.settings, rate) for n, each in groups.items()}
+        return _merged(records) | infos.means()
 
     return iterate
 
 
+def _merged(by_group: dict[str, Record]) -> Record:
+    merged = {}
+    for key in next(iter(by_group.values())):
+        total = sum(each[key] for each in by_group.values())
+        merged[key] = total if key == "episodes" else total / len(by_group)
+        if len(by_group) > 1:
+            merged |= {f"{name}/{key}": each[key] for name, each in by_group.items()}
+    return merged
+
+
 def _train(result: Result, definition: TrainingDefinition, iterate: Iteration) -> Iterator[Record]:
     settings = result.settings
-    batch_size, total_steps = (
-        (settings.horizon or 0) * definition.num_rows,
-        settings.total_steps or 0,
-    )
+    batch_size = (settings.horizon or 0) * definition.num_rows
+    total_steps = settings.total_steps or 0
     started = time.perf_counter() - (result.history[-1]["seconds"] if result.history else 0)
     while result.steps < total_steps:
         before = time.perf_counter()
         left = 1 - result.steps / total_steps
         rate = settings.learning_rate * (left if settings.anneal_learning_rate else 1)
-        records = iterate(rate)
+        learnt = iterate(rate)
         now = time.perf_counter()
         record = {"steps": result.steps + batch_size, "seconds": now - started}
         record |= {"steps_per_second": batch_size / (now - before), "learning_rate": rate}
-        for key in next(iter(records.values())):
-            total = sum(each[key] for each in records.values())
-            record[key] = total if key == "episodes" else total / len(records)
-            if len(records) > 1:
-                record |= {f"{name}/{key}": each[key] for name, each in records.items()}
-        result.history.append(record)
-        yield record
-
-
-class _Learner:
-    """Updates one group's policy."""
-
-    def __init__(self, result: Result, name: str, group: Any) -> None:
-        self._settings, self._generator = result.settings, result.generator
-        self._policy, self._agents = result.policies[name], len(group.agents)
-        self._scaler = ReturnScaler(group.num_rows, DEFAULT_GAMMA)
-        self._scaler.moments = result.return_moments[name]
-        self._progress, self._first = Progress(result.settings), not result.history
-
-    def learn(self, steps: Experience, rate: float) -> dict[str, float]:
-        settings, policy, network = self._settings, self._policy, self._policy.network
-        horizon, rows = steps.rewards.shape
-        check_finite("reward", steps.rewards, self._agents)
-        for leaf in steps.leaves:
-            check_finite("observation", leaf, self._agents)
-        active = np.flatnonzero(steps.active)
-        columns = [leaf.reshape(-1, *leaf.shape[2:]) for leaf in steps.leaves]
-        counted = slice(len(active)) if len(active) == horizon * rows else active
-        # The statistics move after an update, so that it sees what the policy saw. The first
-        # cannot wait, and need not: a new policy hardly looks at its inputs.
-        if self._first:
-            policy.features.update(columns, counted)
-        features = policy.features.encode(columns)
-
-        rewards = steps.rewards
-        returns, lengths = steps.totals.T
-        endings = Endings(
-            episodes=len(returns),
-            total_return=float(returns.sum()),
-            total_length=float(lengths.sum()),
-            longest=float(lengths.max(initial=0)),
-            any_truncated=len(steps.final_rows) > 0,
-        )
-        self._progress.add(endings)
-        self._scaler.gamma = gamma = self._progress.gamma
-        if settings.normalize_rewards:
-            self._scaler.update(rewards, steps.terminated | steps.truncated, steps.active)
-            rewards = self._scaler.scale(rewards)
-        values = network.values(features).reshape(horizon + 1, rows)
-        final_values = network.values(policy.features.encode(steps.final_leaves))
-        advantages, returns = estimate_advantages(
-            steps, rewards, values, final_values, gamma, settings.gae_lambda
-        )
-
-        statistics = np.zeros(len(STATISTICS))
-        if len(active):
-            real = advantages.ravel()[counted]
-            advantages = (advantages - real.mean()) / (real.std() + np.float32(1e-8))
-            batch = (
-                policy.counts,
-                *(
-                    each.reshape(horizon * rows, each.shape[2])
-                    for each in (steps.masks, steps.actions)
-                ),
-                *(each.ravel() for each in (steps.log_probs, advantages, returns)),
-                np.array(settings.coefficients(is_discrete=len(policy.counts) > 0)),
-            )
-            order = np.concatenate(
-                [self._generator.permutation(active) for _ in range(settings.epochs)]
-            )
-            count = settings.epochs * min(settings.minibatches, len(active))
-            bounds = np.arange(count + 1, dtype=np.int64) * len(order) // count
-            threads = settings.threads or usable_cpus()
-            statistics = network.optimize(
-                features, batch, order, bounds, rate, settings.max_gradient_norm, threads
-            ) / len(order)
-        record = self._progress.record(statistics)
-        if not self._first:
-            policy.features.update(columns, counted)
-        self._first = False
-        return record
+        result.history.append(record | {"gamma": result.settings.gamma or 0.0} | learnt)
+        yield result.history[-1]

@@ -1,216 +1,221 @@
-"""Action distributions and PPO's loss, with its gradient. Both kinds of network use these.
-
-`parameters[i, column]` holds logits, split among the action's parts by `counts`. With no counts it
-holds the means of a Gaussian, then the logs of its deviations. Column c belongs to row `rows[c]` of
-the batch. Empty `masks` allow everything. Inner loops run along the columns, and so vectorise;
-`scratch` has `SCRATCH_ROWS` rows for them.
-"""
+"""The distribution of actions, in traced code: categorical choices, and Gaussian reals."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-import numba
 import numpy as np
-from numba import boolean, float32, float64, int64, types
 
-from vecconn.train.jit.elementary import exp, log
-from vecconn.train.jit.kernels import kernel
-from vecconn.train.jit.primitives import INLINED
-
-MATRIX, VECTOR, INDICES, MASKS = float32[:, ::1], float32[::1], int64[::1], boolean[:, ::1]
-# Counts, masks, actions, their log-probabilities when taken, advantages, returns, coefficients.
-BATCH = types.Tuple([INDICES, MASKS, MATRIX, VECTOR, VECTOR, VECTOR, float64[::1]])
-CLIP_RANGE, ENTROPY_WEIGHT, VALUE_WEIGHT, MASK_WEIGHT = range(4)
-STATISTICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction")
-POLICY_LOSS, VALUE_LOSS, ENTROPY, APPROX_KL, CLIP_FRACTION = range(5)
-SCRATCH_ROWS = 4
+from vecconn.train.actions import ActionShape
+from vecconn.train.noise import Noise
+from vecconn.train.simd.control import each, when
+from vecconn.train.simd.functions import exp, log
+from vecconn.train.simd.memory import Index, Variable
+from vecconn.train.simd.values import Value, gradients, where
+from vecconn.train.tiles import Activations
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
-# The logit of a masked action. It is finite, so that zero times it is zero.
-_NEVER = -1e30
-_shared = numba.njit(**INLINED | {"forceinline": False})
 
 
-@_shared
-def _normalizer(logits: Any, size: int, out: Any, total: Any) -> None:
-    """The log of each column's summed exponentials."""
-    for column in range(size):
-        out[column], total[column] = _NEVER, 0.0
-    for line in logits:
-        for column in range(size):
-            out[column] = max(out[column], line[column])
-    for line in logits:
-        for column in range(size):
-            total[column] += exp(np.float64(line[column] - out[column]))
-    for column in range(size):
-        out[column] += log(np.float64(total[column]))
+class Judgement(NamedTuple):
+    """Of the actions that were drawn. `masked_loss` is minus the log of the chance, without the
+    masks, of drawing an allowed one."""
+
+    log_prob: Value
+    entropy: Value
+    masked_loss: Value
 
 
-@_shared
-def _log_softmax(
-    parameters: Any, first: int, stop: int, masks: Any, rows: Any, out: Any, scratch: Any
-) -> None:
-    for index in range(first, stop):
-        source, target = parameters[index], out[index]
-        for column in range(len(rows)):
-            target[column] = source[column]
-        for column in range(len(rows) if masks.shape[1] else 0):
-            target[column] = source[column] if masks[rows[column], index] else _NEVER
-    normalizer = scratch[0]
-    _normalizer(out[first:stop], len(rows), normalizer, scratch[1])
-    for line in out[first:stop]:
-        for column in range(len(rows)):
-            line[column] -= normalizer[column]
+class _Choice(NamedTuple):
+    """Its position among the draws, and its options' among the parameters."""
+
+    position: Value
+    first: Value
+    stop: Value
 
 
-@kernel(MATRIX, INDICES, MASKS, INDICES, MATRIX, MATRIX, VECTOR, MATRIX)
-def sample(
-    parameters: Any,
-    counts: Any,
-    masks: Any,
-    rows: Any,
-    noise: Any,
-    actions: Any,
-    log_probs: Any,
-    scratch: Any,
-) -> None:
-    """Turns uniform noise (normal for a Gaussian) into actions. Spoils `parameters`."""
-    size, first = actions.shape[1], 0
-    for row in range(len(rows)):
-        log_probs[row] = 0
-    for part in range(size):
-        if len(counts) == 0:
-            for row in range(len(rows)):
-                log_std = np.float64(parameters[size + part, row])
-                actions[row, part] = parameters[part, row] + exp(log_std) * noise[row, part]
-                log_probs[row] -= 0.5 * noise[row, part] ** 2 + log_std + _HALF_LOG_TAU
-            continue
-        _log_softmax(parameters, first, first + counts[part], masks, rows, parameters, scratch)
-        left, chosen = scratch[0], scratch[1]
-        for row in range(len(rows)):
-            left[row], chosen[row] = noise[row, part], 0
-        for option in range(counts[part]):
-            line = parameters[first + option]
-            for row in range(len(rows)):
-                chance = exp(np.float64(line[row]))
-                chosen[row] = option if (left[row] >= 0) & (chance > 0) else chosen[row]
-                left[row] -= chance
-        for row in range(len(rows)):
-            actions[row, part] = chosen[row]
-            log_probs[row] += parameters[first + int(chosen[row]), row]
-        first += counts[part]
+class Categorical:
+    """All the choices of one block. A choice with nothing allowed, as at an ending, allows all."""
+
+    def __init__(self, shape: ActionShape, parameters: Activations, block: Index) -> None:
+        self._shape, self._logits, self._block = shape, parameters, block
+        self._tile = tile = parameters.tile
+        self._draws = tile.task.array("draws")
+        self._allowed, self._log_probs, self._probs = (
+            Activations(tile, shape.options, blocks=1) for _ in range(3)
+        )
+        self._drawn, self._entropies, self._unmasked = (
+            Activations(tile, shape.choices, blocks=1) for _ in range(3)
+        )
+        self._read_masks()
+
+    def _choices(self) -> Iterator[_Choice]:
+        bounds = self._tile.task.array("action_bounds", np.int64)
+        for position in each(self._shape.choices):
+            yield _Choice(position, bounds[position], bounds[position + 1])
+
+    def _read_masks(self) -> None:
+        tile, masks = self._tile, self._tile.task.array("masks", np.bool_)
+        for _, first, stop in self._choices():
+            count = Variable(tile.constant(0))
+            with when(masks.address() > 0):
+                for option in each(first, stop):
+                    flags = tile.gather(masks, self._block, self._shape.options, option)
+                    self._allowed[0, option], count.value = flags, count.value + flags
+            for option in each(first, stop):
+                self._allowed[0, option] = where(count.value > 0, self._allowed[0, option], 1)
+
+    def _log_total(self, choice: _Choice, counts: Callable[[Value], Value]) -> Value:
+        """The log of the summed exponentials of the logits that count."""
+        tile, logits, block = self._tile, self._logits, self._block
+        top, total = Variable(tile.constant(-math.inf)), Variable(tile.constant(0))
+        for option in each(choice.first, choice.stop):
+            top.value = where(counts(option), top.value.maximum(logits[block, option]), top.value)
+        for option in each(choice.first, choice.stop):
+            total.value += where(counts(option), exp(logits[block, option] - top.value), 0)
+        return top.value + log(total.value)
+
+    def _is_allowed(self, option: Value) -> Value:
+        return self._allowed[0, option] > 0
+
+    def draw(self, noise: Noise) -> None:
+        tile = self._tile
+        for position, first, stop in self._choices():
+            best, chosen = Variable(tile.constant(0)), Variable(tile.constant(-1))
+            for option in each(first, stop):
+                score = self._logits[self._block, option] + noise.gumbel(option)
+                wins = self._is_allowed(option) & ((score > best.value) | (chosen.value < 0))
+                best.value = where(wins, score, best.value)
+                chosen.value = where(wins, (option - first).to("float"), chosen.value)
+            tile.scatter(chosen.value, self._draws, self._block, self._shape.draws, position)
+
+    def judge(self) -> Judgement:
+        tile, block = self._tile, self._block
+        log_prob, entropy, masked_loss = (Variable(tile.constant(0)) for _ in range(3))
+        for choice in self._choices():
+            position, first, stop = choice
+            drawn = tile.gather(self._draws, block, self._shape.draws, position) + first.to("float")
+            allowed_total = self._log_total(choice, self._is_allowed)
+            whole_total = self._log_total(choice, lambda option: option >= 0)
+            own_entropy = Variable(tile.constant(0))
+            for option in each(first, stop):
+                is_allowed = self._is_allowed(option)
+                own = where(is_allowed, self._logits[block, option] - allowed_total, 0)
+                self._log_probs[0, option] = own
+                self._probs[0, option] = prob = where(is_allowed, exp(own), 0)
+                log_prob.value += where(drawn.equals(option.to("float")), own, 0)
+                own_entropy.value -= prob * own
+            self._drawn[0, position], self._unmasked[0, position] = drawn, whole_total
+            self._entropies[0, position] = own_entropy.value
+            entropy.value += own_entropy.value
+            masked_loss.value += whole_total - allowed_total
+        return Judgement(log_prob.value, entropy.value, masked_loss.value)
+
+    def backward(self, by: Judgement) -> None:
+        """From the loss's gradient by the judgement, that by the logits."""
+        for position, first, stop in self._choices():
+            for option in each(first, stop):
+                prob, log_prob = self._probs[0, option], self._log_probs[0, option]
+                is_drawn = self._drawn[0, position].equals(option.to("float")).to("float")
+                logit = self._logits[self._block, option]
+                self._logits.gradient[self._block, option] = (
+                    by.log_prob * (is_drawn - prob)
+                    - by.entropy * prob * (log_prob + self._entropies[0, position])
+                    + by.masked_loss * (exp(logit - self._unmasked[0, position]) - prob)
+                )
 
 
-@_shared
-def _total(line: Any, size: int) -> float:
-    total = 0.0
-    for column in range(size):
-        total += line[column]
-    return total
+class _Real(NamedTuple):
+    """Its position among the draws, and those of its mean and `log_std` among the parameters."""
+
+    position: Value
+    mean: Value
+    log_std: Value
 
 
-@_shared
-def _surrogate(rows: Any, batch: Any, scratch: Any, statistics: Any) -> None:
-    """Turns the log-probabilities in `scratch[3]` into the clipped loss's derivative by them."""
-    _, _, _, old, advantages, _, coefficients = batch
-    loss, divergence, strayed, line = scratch[0], scratch[1], scratch[2], scratch[3]
-    reach = coefficients[CLIP_RANGE]
-    for column in range(len(rows)):
-        line[column] -= old[rows[column]]
-        loss[column] = advantages[rows[column]]
-    for column in range(len(rows)):
-        ratio = exp(np.float64(line[column]))
-        plain, clipped = ratio * loss[column], min(max(ratio, 1 - reach), 1 + reach) * loss[column]
-        loss[column] = -clipped if clipped < plain else -plain
-        divergence[column], strayed[column] = ratio - 1 - line[column], abs(ratio - 1) > reach
-        line[column] = 0.0 if clipped < plain else -plain
-    statistics[POLICY_LOSS] += _total(loss, len(rows))
-    statistics[APPROX_KL] += _total(divergence, len(rows))
-    statistics[CLIP_FRACTION] += _total(strayed, len(rows))
+class Gaussian:
+    """All the reals of one block."""
+
+    def __init__(self, shape: ActionShape, parameters: Activations, block: Index) -> None:
+        self._shape, self._parameters, self._block = shape, parameters, block
+        self._tile, self._draws = parameters.tile, parameters.tile.task.array("draws")
+
+    def _reals(self) -> Iterator[_Real]:
+        shape = self._shape
+        for at in each(shape.reals):
+            yield _Real(at + shape.choices, at + shape.options, at + shape.options + shape.reals)
+
+    def _mean_and_log_std(self, real: _Real) -> tuple[Value, Value]:
+        return self._parameters[self._block, real.mean], self._parameters[self._block, real.log_std]
+
+    def _log_prob(self, real: _Real, mean: Value, log_std: Value) -> Value:
+        drawn = self._tile.gather(self._draws, self._block, self._shape.draws, real.position)
+        score = (drawn - mean) * exp(-log_std)
+        return -0.5 * score * score - log_std - _HALF_LOG_TAU
+
+    def draw(self, noise: Noise) -> None:
+        for real in self._reals():
+            mean, log_std = self._mean_and_log_std(real)
+            drawn = mean + exp(log_std) * noise.normal(2 * real.mean)
+            self._tile.scatter(drawn, self._draws, self._block, self._shape.draws, real.position)
+
+    def judge(self) -> Judgement:
+        log_prob, entropy = (Variable(self._tile.constant(0)) for _ in range(2))
+        for real in self._reals():
+            mean, log_std = self._mean_and_log_std(real)
+            log_prob.value += self._log_prob(real, mean, log_std)
+            entropy.value += log_std + (0.5 + _HALF_LOG_TAU)
+        return Judgement(log_prob.value, entropy.value, self._tile.constant(0))
+
+    def backward(self, by: Judgement) -> None:
+        gradient = self._parameters.gradient
+        for real in self._reals():
+            given = self._mean_and_log_std(real)
+            by_mean, by_log_std = gradients(self._log_prob(real, *given), by.log_prob, given)
+            gradient[self._block, real.mean] = by_mean
+            gradient[self._block, real.log_std] = by_log_std + by.entropy
 
 
-@_shared
-def policy_gradient(
-    parameters: Any,
-    rows: Any,
-    batch: Any,
-    scale: float,
-    gradient: Any,
-    scratch: Any,
-    statistics: Any,
-) -> None:
-    """The gradient by `parameters` of `scale` times the summed loss."""
-    counts, masks, actions, _, _, _, coefficients = batch
-    size, parts, pull, bonus = len(rows), actions.shape[1], scratch[3], coefficients[ENTROPY_WEIGHT]
-    for column in range(size):
-        pull[column] = 0
-    if len(counts) == 0:
-        for part in range(parts):
-            means, log_stds = parameters[part], parameters[parts + part]
-            by_mean, by_spread = gradient[part], gradient[parts + part]
-            for column in range(size):
-                by_mean[column] = actions[rows[column], part] - means[column]
-            for column in range(size):
-                precision = exp(-np.float64(log_stds[column]))
-                score = by_mean[column] * precision
-                pull[column] -= 0.5 * score**2 + log_stds[column] + _HALF_LOG_TAU
-                by_mean[column], by_spread[column] = score * precision, score**2 - 1
-            statistics[ENTROPY] += _total(log_stds, size) + size * (0.5 + _HALF_LOG_TAU)
-        _surrogate(rows, batch, scratch, statistics)
-        for index in range(2 * parts):
-            line = gradient[index]
-            for column in range(size):
-                line[column] = (line[column] * pull[column] - bonus * (index >= parts)) * scale
-        return
+class Distribution:
+    """The parts of an action are independent of each other."""
 
-    first = 0
-    for part in range(parts):
-        _log_softmax(parameters, first, first + counts[part], masks, rows, gradient, scratch)
-        for column in range(size):
-            pull[column] += gradient[first + int(actions[rows[column], part]), column]
-        first += counts[part]
-    _surrogate(rows, batch, scratch, statistics)
-    entropy, unmasked, first = scratch[0], scratch[1], 0
-    push = coefficients[MASK_WEIGHT] if masks.shape[1] else 0.0
-    for part in range(parts):
-        stop = first + counts[part]
-        if push:
-            _normalizer(parameters[first:stop], size, unmasked, entropy)
-        for column in range(size):
-            entropy[column] = 0
-        for line in gradient[first:stop]:
-            for column in range(size):
-                entropy[column] -= exp(np.float64(line[column])) * line[column]
-        statistics[ENTROPY] += _total(entropy, size)
-        for index in range(first, stop):
-            line, logits = gradient[index], parameters[index]
-            for column in range(size):
-                factor = bonus * (line[column] + entropy[column]) - pull[column] - push
-                line[column] = exp(np.float64(line[column])) * factor * scale
-            for column in range(size if push else 0):
-                line[column] += push * exp(np.float64(logits[column] - unmasked[column])) * scale
-        for column in range(size):
-            gradient[first + int(actions[rows[column], part]), column] += pull[column] * scale
-        first = stop
+    def __init__(self, shape: ActionShape, parameters: Activations, block: Index) -> None:
+        self._shape, self._tile, self._block = shape, parameters.tile, block
+        self._parts = Categorical(shape, parameters, block), Gaussian(shape, parameters, block)
 
+    def draw(self, noise: Noise) -> None:
+        for part in self._parts:
+            part.draw(noise)
 
-@_shared
-def value_gradient(
-    values: Any, rows: Any, batch: Any, scale: float, gradient: Any, statistics: Any
-) -> None:
-    returns, weight, total = batch[5], batch[6][VALUE_WEIGHT], 0.0
-    for column in range(len(rows)):
-        error = values[0, column] - returns[rows[column]]
-        total += error**2
-        gradient[0, column] = 2 * weight * scale * error
-    statistics[VALUE_LOSS] += total
+    def judge(self) -> Judgement:
+        choices, reals = (part.judge() for part in self._parts)
+        return Judgement(*(a + b for a, b in zip(choices, reals, strict=True)))
 
+    def backward(self, by: Judgement) -> None:
+        for part in self._parts:
+            part.backward(by)
 
-@kernel(MATRIX, INDICES, BATCH, MATRIX, MATRIX, float64[::1])
-def loss_gradient(
-    outputs: Any, rows: Any, batch: Any, gradient: Any, scratch: Any, statistics: Any
-) -> None:
-    """For a network that differentiates itself. The last row of `outputs` is the value."""
-    last, scale = len(outputs) - 1, 1 / len(rows)
-    policy_gradient(outputs, rows, batch, scale, gradient, scratch, statistics)
-    value_gradient(outputs[last:], rows, batch, scale, gradient[last:], statistics)
+    def write_actions(self, first_sample: Value) -> None:
+        """The draws, as the env takes them. `first_sample` is that of row 0."""
+        task, shape = self._tile.task, self._shape
+        lowest = task.array("action_lowest", np.int64)
+        low, high, centre, scale = (
+            task.array(f"action_{name}", np.float64) for name in ("low", "high", "centre", "scale")
+        )
+        for _, sample in self._tile.each_lane(self._block):
+            draws = task.array("draws") + sample * shape.draws
+            for number, leaf in enumerate(shape.leaves):
+                row = (
+                    task.array(f"actions{number}", leaf.dtype) + (sample - first_sample) * leaf.size
+                )
+                for item in each(leaf.size):
+                    at = item + leaf.first
+                    if leaf.is_discrete:
+                        row[item] = lowest[at] + draws[at].to("i64")
+                        continue
+                    action = centre[at] + scale[at] * draws.real(at + shape.choices, "double")
+                    # A network that has diverged is reported after the step, not by the env.
+                    action = where(action.equals(action), action, centre[at]).clamp(
+                        low[at], high[at]
+                    )
+                    row[item] = action if row.dtype.kind == "f" else action.intrinsic("rint")

@@ -8,15 +8,21 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from vecconn.connector.manual import ManualConnector
+from vecconn.connector.state import TrainingState
 from vecconn.core.arguments import positive_integer
 from vecconn.core.spaces import copy_tree
+from vecconn.factory.make import per_env_options
 from vecconn.train.policy import Policies, Policy
-from vecconn.train.reports import OwnTotals, info_masks
+from vecconn.train.reports import OwnTotals, info_masks, masks_after_reset, rows_of
 from vecconn.train.sources import connected, reset_independently
 from vecconn.vector.pictures import Animation, tile
 
 # An episode longer than this is taken to be endless.
 _PATIENCE = 200_000
+
+
+class EndlessEpisodeError(RuntimeError):
+    """An evaluation has given up."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -44,26 +50,38 @@ class Evaluation:
         )
 
 
-def _play(policy: Callable[..., Any], connector: ManualConnector, seed: int) -> Iterator[Any]:
+def _play(
+    policy: Callable[..., Any], connector: ManualConnector, seed: int, sample: bool
+) -> Iterator[TrainingState]:
     """The state after a reset, then after each step."""
+    if sample and not isinstance(policy, Policy | Policies):
+        raise TypeError("`sample=True` needs a trained policy. A function draws for itself.")
     # Another stream than that of a training run with this seed.
-    state = reset_independently(connector, int(np.random.default_rng([seed, 1]).integers(2**63)))
-    masked = isinstance(policy, Policy | Policies) and bool(info_masks(connector))
+    generator, definition = np.random.default_rng([seed, 1]), connector.training_definition
+    state = reset_independently(connector, int(generator.integers(2**63)))
+    infos, starts = state.infos, np.ones(definition.num_rows, np.bool_)
+    memory: Any = None
     yield state
     while True:
-        observations = copy_tree(state.observations)
-        if masked:
-            masks = info_masks(connector)
-            actions = policy(
-                observations,
-                masks if isinstance(policy, Policies) else next(iter(masks.values()), None),
+        if isinstance(policy, Policies):
+            by_group = {
+                n: starts[rows_of(definition, each)] for n, each in connector.groups.items()
+            }
+            given = memory, by_group, info_masks(definition, infos)
+            actions, memory = policy.step(state.observations, *given, sample, generator)
+        elif isinstance(policy, Policy):
+            masks = info_masks(definition, infos).get(definition.group.name)
+            actions, memory = policy.step(
+                state.observations, memory, starts, masks, sample, generator
             )
         else:
-            actions = policy(observations)
+            actions = policy(copy_tree(state.observations))
         state = connector.step(actions)
+        infos, starts = state.infos, state.terminated | state.truncated | ~state.active
         yield state
         if connector.autoreset_mode is AutoresetMode.DISABLED and len(state.completed_ids):
             state = connector.reset(env_ids=state.completed_ids)
+            infos = masks_after_reset(infos, state.infos)
 
 
 def evaluate(
@@ -73,27 +91,29 @@ def evaluate(
     *,
     num_envs: int | None = None,
     seed: int = 0,
+    sample: bool = False,
     env_kwargs: dict[str, Any] | None = None,
 ) -> Evaluation:
     """Play whole episodes with any function from a batch of observations to actions.
 
     Each env plays a fixed share of them. Taking the first to finish would favour short ones.
-    `env` is whatever `ppo` takes.
+    `env` is whatever `ppo` takes. A trained policy keeps its own memory and masks. It takes its
+    likeliest actions, or with `sample` draws them as in training.
     """
     episodes = positive_integer("episodes", episodes)
     with connected(
         env, num_envs, (min(episodes, 1024), min(episodes, 16)), env_kwargs or {}
     ) as connector:
         size, agents = connector.num_envs, connector.training_definition.num_agents
-        quotas = (episodes + np.arange(size)[::-1]) // size
-        states, own = _play(policy, connector, seed), OwnTotals(connector)
+        quotas = np.diff(-(-episodes * np.arange(size + 1) // size))
+        states, own = _play(policy, connector, seed, sample), OwnTotals(connector)
         next(states)
         scores: list[list[Any]] = [[] for _ in range(size)]
         partial: list[list[Any]] = [[] for _ in range(size)]
         missing, waited, reported = episodes, 0, own.reported
         while missing:
             state = next(states)
-            totals = own.read(state)
+            totals = own.read(state.infos, state.final_infos) if len(state.done_rows) else []
             if own.reported and not reported:  # What was counted so far were not whole episodes.
                 scores, partial = [[] for _ in range(size)], [[] for _ in range(size)]
                 missing, reported = episodes, True
@@ -112,7 +132,7 @@ def evaluate(
                     missing, waited = missing - 1, 0
                 partial[env_id] = []
             if waited > _PATIENCE:
-                raise RuntimeError(
+                raise EndlessEpisodeError(
                     f"An episode has not ended in {_PATIENCE:,} steps. Give the env a time limit, "
                     "as env_kwargs={'max_episode_steps': 1000}."
                 )
@@ -126,14 +146,20 @@ def record(
     *,
     num_envs: int | None = None,
     seed: int = 0,
+    sample: bool = False,
     env_kwargs: dict[str, Any] | None = None,
 ) -> Animation:
     """Film a policy, with several envs side by side if `num_envs` says so."""
     made = isinstance(env, ManualConnector | VectorEnv)
     keywords = ({} if made else {"render_mode": "rgb_array"}) | (env_kwargs or {})
+    if not made:
+        listed = per_env_options(env, **keywords)
+        keywords |= {name: values[: num_envs or 1] for name, values in listed.items()}
     with connected(env, num_envs, (1, 1), keywords, compiles=False) as connector:
         turns = zip(
-            range(positive_integer("steps", steps)), _play(policy, connector, seed), strict=False
+            range(positive_integer("steps", steps)),
+            _play(policy, connector, seed, sample),
+            strict=False,
         )
         frames = (tile(connector.render()) for _ in turns)
         return Animation(frames, connector.backend.traits.metadata.get("render_fps", 30))

@@ -1,70 +1,223 @@
-"""Observations as rows of float32 features."""
+"""How each part of an observation becomes a network's input."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from vecconn.core.normalization import RunningMoments
-from vecconn.core.spaces import OBJECT, leaves_of
+from vecconn.core.normalization import CLIP, RunningMoments
+from vecconn.core.spaces import OBJECT, Leaf, leaves_of
+
+Encoder = Literal["conv", "mlp"]
+# The widest one-hot part. A network has weights for each of its values.
+MOST_VALUES = 2**16
+# The least side of what is taken for a grid unasked: with channels, and without.
+_LEAST_SIDE, _LEAST_PLAIN_SIDE = 5, 6
+_KERNEL, _LEAST_PHOTO_SIDE = 3, 32
+# The statistics take in this many numbers at a time, since they work on copies in float64.
+_CHUNK = 2**18
 
 
-class Features:
-    """Discrete parts become one-hot, uint8 ones run from 0 to 1, and other Boxes are normalised.
+class Convolution(NamedTuple):
+    """A square kernel, with no padding."""
+
+    channels: int
+    size: int
+    stride: int
+
+
+class Treatment(NamedTuple):
+    """What is done to one leaf. A checkpoint keeps it, so that the defaults are free to change.
 
     Attributes:
-        parts: For each leaf, its span of the features and its shape for a torch module.
-        moments: By leaf, for those that are normalised.
-        offsets: By leaf, for the discrete ones: what to add to each value to find its feature.
-        factors: By leaf, for those that are only scaled.
+        scaling: "moments" is running normalisation, by channel in a grid. "bound" divides by the
+            space's upper bound.
+        grid_axis: For a grid, the first of its two spatial axes. All others are channels.
     """
 
-    def __init__(self, space: spaces.Space[Any], normalize: bool) -> None:
-        self.space, self.leaves = space, leaves_of(space)
-        self.parts: list[tuple[slice, tuple[int, ...]]] = []
-        self.moments: dict[int, RunningMoments] = {}
-        self.offsets: dict[int, np.ndarray] = {}
-        self.factors: dict[int, float] = {}
-        self.size = 0
-        for index, leaf in enumerate(self.leaves):
-            if leaf.dtype is OBJECT:
-                raise TypeError(
-                    f"PPO needs observations of a fixed size, not {leaf.space}. Wrap the env."
+    scaling: Literal["one_hot", "moments", "bound", "none"]
+    grid_axis: int | None = None
+    convolutions: tuple[Convolution, ...] = ()
+
+
+class Input(NamedTuple):
+    """All that a kernel knows of one leaf. A grid's units are `[y, x, channel]`."""
+
+    dtype: str
+    size: int
+    units: int
+    treatment: Treatment
+    height: int = 1
+    width: int = 1
+
+
+def numeric_leaves(space: spaces.Space[object]) -> list[Leaf]:
+    return [leaf for leaf in leaves_of(space) if leaf.dtype is not OBJECT]
+
+
+def default_treatments(
+    space: spaces.Space[object], encoder: Encoder | None, normalize: bool, for_module: bool
+) -> list[Treatment]:
+    leaves = numeric_leaves(space)
+    if not leaves:
+        raise TypeError(f"PPO needs some numbers of a fixed shape, not {space}. Wrap the env.")
+    found = [
+        _treatment(leaf, "mlp" if for_module else encoder, normalize, for_module) for leaf in leaves
+    ]
+    if encoder == "conv" and not for_module and not any(each.convolutions for each in found):
+        raise ValueError(
+            f"encoder='conv' needs a grid of at least {_KERNEL} by {_KERNEL}, with channels first, "
+            f"last or none, and the observations are {space}. Use encoder='mlp'."
+        )
+    return found
+
+
+def _treatment(leaf: Leaf, encoder: Encoder | None, normalize: bool, for_module: bool) -> Treatment:
+    if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
+        return Treatment("one_hot")
+    axis = _grid_axis(leaf.shape)
+    sides = () if axis is None else leaf.shape[axis : axis + 2]
+    side = min(sides, default=0)
+    is_grid = encoder == "conv" and side >= _KERNEL
+    if encoder is None:
+        is_grid = side >= _LEAST_SIDE if len(leaf.shape) > 2 else _is_board(leaf)
+    grid = (axis, _convolutions(min(sides))) if is_grid else (None, ())
+    if not isinstance(leaf.space, spaces.Box) or leaf.dtype == np.bool_:
+        return Treatment("none", *grid)
+    is_photo = for_module and side >= _LEAST_PHOTO_SIDE
+    if leaf.dtype == np.uint8 and (is_photo or not normalize):
+        return Treatment("bound", *grid)
+    # Planes of flags are mostly empty, and normalising would make their few ones huge.
+    is_planes = is_grid and leaf.space.low.min() >= -1 and leaf.space.high.max() <= 1
+    return Treatment("moments" if normalize and not is_planes else "none", *grid)
+
+
+def _grid_axis(shape: tuple[int, ...]) -> int | None:
+    """With four axes, it is a stack of frames."""
+    if len(shape) == 3:
+        first, middle, last = shape
+        if (first == middle) != (middle == last):
+            return 0 if first == middle else 1
+        return 1 if first < last else 0
+    if len(shape) == 4:
+        return 1 + (_grid_axis(shape[1:]) or 0)
+    return 0 if len(shape) == 2 else None
+
+
+def _is_board(leaf: Leaf) -> bool:
+    """As opposed to a table, whose columns are different things."""
+    if len(leaf.shape) != 2 or min(leaf.shape) < _LEAST_PLAIN_SIDE:
+        return False
+    if not isinstance(leaf.space, spaces.Box):
+        return True
+    is_uniform = np.unique(leaf.space.low).size == np.unique(leaf.space.high).size == 1
+    is_image = leaf.dtype.kind != "f" or (
+        leaf.shape[0] == leaf.shape[1] and leaf.space.is_bounded()
+    )
+    return bool(is_uniform and is_image)
+
+
+def _convolutions(side: int) -> tuple[Convolution, ...]:
+    """Strides bring a large image down to a grid."""
+    found: list[Convolution] = []
+    while side > 16:
+        stride = 4 if side >= 64 and not found else 2
+        found.append(Convolution(32 if found else 16, 2 * stride, stride))
+        side = (side - 2 * stride) // stride + 1
+    return (*found, Convolution(32 if found else 16, _KERNEL, 1))
+
+
+class Feature:
+    """One leaf. Its numbers become `(number - shift) * scale`, within `limit` of 0.
+
+    Attributes:
+        shape: As a torch module gets it.
+        places: For each number, its unit; or if it is one-hot, what to add to it to find that.
+    """
+
+    def __init__(self, leaf: Leaf, treatment: Treatment) -> None:
+        self.leaf, self.treatment, self.shape = leaf, treatment, leaf.shape
+        size = math.prod(leaf.shape)
+        self.shift, self.scale, self.limit = np.zeros(size), np.ones(size), math.inf
+        self.places, self.moments = np.arange(size), None
+        sides: tuple[int, ...] = ()
+        if treatment.scaling == "one_hot":
+            low, high = (np.ravel(each).astype(np.int64) for each in leaf.integer_range() or ())
+            counts = high - low + 1
+            self.places, self.shape = np.cumsum(counts) - counts - low, (int(counts.sum()),)
+            if counts.sum() > MOST_VALUES:
+                raise ValueError(
+                    f"The {leaf.label('observation')} has {counts.sum():,} values, and PPO takes "
+                    f"{MOST_VALUES:,}. Give what it encodes, as a MultiDiscrete or a Box."
                 )
-            shape = leaf.shape
-            if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
-                low, high = (np.ravel(each).astype(np.int64) for each in leaf.integer_range() or ())
-                counts = high - low + 1
-                self.offsets[index], shape = np.cumsum(counts) - counts - low, (int(counts.sum()),)
-            elif (
-                normalize
-                and isinstance(leaf.space, spaces.Box)
-                and leaf.dtype not in (np.uint8, np.bool_)
-            ):
-                self.moments[index] = RunningMoments(shape)
-            elif isinstance(leaf.space, spaces.Box) and leaf.dtype == np.uint8:
-                self.factors[index] = 1 / max(int(leaf.space.high.max()), 1)
-            self.parts.append((slice(self.size, self.size + math.prod(shape)), shape))
-            self.size += math.prod(shape)
+        if treatment.grid_axis is not None:
+            sides = leaf.shape[treatment.grid_axis :][:2]
+            self.places = np.argsort(self._as_grid(self.places.reshape(1, *leaf.shape)).ravel())
+        if treatment.scaling == "bound":
+            assert isinstance(leaf.space, spaces.Box)
+            self.scale[:] = 1 / max(int(leaf.space.high.max()), 1)
+        if treatment.scaling == "moments":
+            self.moments = RunningMoments((size // math.prod(sides),) if sides else leaf.shape)
+            self.limit = CLIP
+        self.input = Input(leaf.dtype.str, size, math.prod(self.shape), treatment, *sides)
 
-    def update(self, columns: list[np.ndarray], rows: Any) -> None:
-        for index, moments in self.moments.items():
-            moments.update(columns[index][rows])
+    def _as_grid(self, rows: np.ndarray) -> np.ndarray:
+        """`[row, y, x, channels...]`."""
+        axis = 1 + (self.treatment.grid_axis or 0)
+        return np.moveaxis(rows, (axis, axis + 1), (1, 2))
 
-    def encode(self, columns: list[np.ndarray]) -> np.ndarray:
-        rows = len(columns[0])
-        out = np.zeros((rows, self.size), np.float32)
-        for index, column in enumerate(columns):
-            block = out[:, self.parts[index][0]]
-            if index in self.offsets:
-                hot = column.reshape(rows, len(self.offsets[index])) + self.offsets[index]
-                # An absent agent's zeros may lie outside the space.
-                np.put_along_axis(block, hot.clip(0, block.shape[1] - 1).astype(np.intp), 1, axis=1)
-            elif index in self.moments:
-                block[...] = self.moments[index].normalize(column).reshape(block.shape)
-            else:
-                block[...] = column.reshape(block.shape)
-                if index in self.factors:
-                    block *= self.factors[index]
-        return out
+    def update(self, column: np.ndarray, counted: np.ndarray) -> None:
+        """Take the rows of a mask into the statistics."""
+        if self.moments is None:
+            return
+        step = max(_CHUNK // self.input.size, 1)
+        for start in range(0, len(counted), step):
+            mask = counted[start : start + step]
+            rows = column[start : start + len(mask)]
+            rows = rows if mask.all() else rows[mask]
+            if self.treatment.grid_axis is not None:
+                rows = self._as_grid(rows).reshape(-1, len(self.moments.mean))
+            self.moments.update(rows)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """After the moments have changed. Kernels hold the addresses of these arrays."""
+        if self.moments is not None:
+            which = self.places % self.moments.mean.size
+            self.shift[:] = np.ravel(self.moments.mean)[which]
+            self.scale[:] = np.ravel(self.moments.scale)[which]
+
+    def encode(self, column: np.ndarray) -> np.ndarray:
+        """For a torch module. The default networks do this a tile at a time."""
+        numbers = column.reshape(len(column), self.input.size)
+        if self.treatment.scaling == "one_hot":
+            encoded = np.zeros((len(column), self.input.units), np.float32)
+            # An absent agent's zeros may lie outside the space.
+            hot = (numbers.astype(np.int64) + self.places).clip(0, self.input.units - 1)
+            np.put_along_axis(encoded, hot, 1, axis=1)
+        elif self.moments is None:
+            encoded = np.multiply(numbers, self.scale[0], dtype=np.float32)
+        else:
+            encoded = self.moments.normalize(column).astype(np.float32)
+        return encoded.reshape(len(column), *self.shape)
+
+
+class Features(list[Feature]):
+    """Those of the numeric leaves, in order."""
+
+    def __init__(self, space: spaces.Space[object], treatments: Sequence[Treatment]) -> None:
+        super().__init__(map(Feature, numeric_leaves(space), treatments))
+
+    @property
+    def moments(self) -> dict[int, RunningMoments]:
+        return {at: each.moments for at, each in enumerate(self) if each.moments is not None}
+
+    def arguments(self) -> dict[str, np.ndarray | float]:
+        """For a kernel."""
+        return {
+            f"{name}{at}": getattr(each, name)
+            for at, each in enumerate(self)
+            for name in ("shift", "scale", "limit", "places")
+        }

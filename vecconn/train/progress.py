@@ -1,63 +1,64 @@
-"""What a learner keeps track of from one rollout to the next, wherever the rollouts are."""
+"""What a run keeps track of from one rollout to the next: its episodes, and its discount."""
 
 import math
-from collections import deque
-from typing import NamedTuple
 
 import numpy as np
 
-from vecconn.train.distributions import STATISTICS
-from vecconn.train.settings import Settings
+from vecconn.train.experience import Endings
 
 DEFAULT_GAMMA = 0.99
 _WINDOW = 100
+# A row may never end. It is waited for this many times the longest episode so far, and at least
+# as long as the usual time limits.
+_PATIENCE, _LEAST_WAIT = 4, 1000
 
 
-class Endings(NamedTuple):
-    """Of the episodes that ended in one rollout."""
+class RecentEpisodes:
+    """The last few of each row, which are at least 100 in all.
 
-    episodes: int
-    total_return: float
-    total_length: float
-    longest: float
-    any_truncated: bool
+    Short episodes end first, and more often. So each row counts once, and there is no mean until
+    all have ended an episode.
+    """
+
+    def __init__(self, rows: int) -> None:
+        self._totals = np.zeros((2, rows, -(-_WINDOW // rows)))
+        self._counts, self._played = np.zeros((2, rows), np.int64)
+        self._longest, self._is_ready = 0.0, False
+
+    def add(self, endings: Endings, steps_played: np.ndarray) -> None:
+        """`steps_played` is by row."""
+        order = np.argsort(endings.rows, kind="stable")
+        rows, counts = endings.rows[order], np.bincount(endings.rows, minlength=len(self._counts))
+        rank = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+        kept = rank >= counts[rows] - self._totals.shape[2]
+        rows, places = rows[kept], (self._counts[rows] + rank)[kept] % self._totals.shape[2]
+        self._totals[:, rows, places] = endings.returns[order[kept]], endings.lengths[order[kept]]
+        self._counts += counts
+        if not self._is_ready:
+            self._played += steps_played
+            self._longest = max(self._longest, endings.lengths.max(initial=0))
+            waited = self._played[self._counts == 0]
+            is_awaited = (waited > 0) & (waited < max(_PATIENCE * self._longest, _LEAST_WAIT))
+            self._is_ready = self._longest > 0 and not is_awaited.any()
+
+    def means(self) -> dict[str, float]:
+        means = [math.nan] * 2
+        if self._is_ready:
+            counts = self._counts.clip(1, self._totals.shape[2])
+            means = (
+                (self._totals.sum(2) / counts).sum(1) / np.count_nonzero(self._counts)
+            ).tolist()
+        return dict(zip(("episode_return", "episode_length"), means, strict=True))
 
 
-class Progress:
-    """`gamma` is the discount for the last rollout that was added."""
+class Discount:
+    """The default `gamma`. It is as it was until an episode has ended."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._chosen, self.gamma = settings.gamma, DEFAULT_GAMMA
-        self._recent: deque[Endings] = deque()
-        self._episodes, self._longest, self._is_limited = 0, 1.0, False
+    def __init__(self, gamma: float) -> None:
+        self.gamma, self._longest, self._is_limited = gamma, 1.0, False
 
-    def add(self, endings: Endings) -> None:
-        self._episodes, recent = endings.episodes, self._recent
-        self._longest = max(self._longest, endings.longest)
-        self._is_limited |= endings.any_truncated and endings.episodes > 0
-        if self._chosen is not None:
-            self.gamma = self._chosen
-        elif self._is_limited:
+    def add(self, lengths: np.ndarray, any_truncated: bool) -> None:
+        self._longest = float(lengths.max(initial=self._longest))
+        self._is_limited |= any_truncated and len(lengths) > 0
+        if self._is_limited:
             self.gamma = min(DEFAULT_GAMMA, 1 - 1 / self._longest)
-        # Whole rollouts only: part of one would be the episodes of the last rows alone.
-        if endings.episodes:
-            recent.append(endings)
-        while recent and sum(each.episodes for each in recent) - recent[0].episodes >= _WINDOW:
-            recent.popleft()
-
-    def record(self, statistics: np.ndarray) -> dict[str, float]:
-        """The history's entries for the rollout, given the means of `STATISTICS` in its update."""
-        if not np.isfinite(statistics).all():
-            raise FloatingPointError(
-                "The loss or its gradient is not finite, though observations and rewards are: the "
-                "network has diverged. Lower `learning_rate`, or normalise observations and "
-                "rewards."
-            )
-        count = sum(each.episodes for each in self._recent) or math.nan
-        record = {
-            "gamma": self.gamma,
-            "episodes": self._episodes,
-            "episode_return": sum(each.total_return for each in self._recent) / count,
-            "episode_length": sum(each.total_length for each in self._recent) / count,
-        }
-        return record | dict(zip(STATISTICS, statistics.tolist(), strict=True))

@@ -13,7 +13,7 @@ from vecconn.core.arguments import positive_integer
 from vecconn.core.buffers import Frame
 from vecconn.core.definition import AgentGroup
 from vecconn.core.spaces import assemble
-from vecconn.train.advantages import estimate_advantages
+from vecconn.train.advantages import Transitions, estimate_advantages
 
 _RESULTS = {
     "rewards": np.float32,
@@ -94,7 +94,18 @@ class Trajectories:
             values: The values of `all_observations`, `[horizon + 1, rows]`.
             final_values: The values of `final_observations`.
         """
-        return estimate_advantages(self, self.rewards, values, final_values, gamma, gae_lambda)
+        horizon, rows = shape = self.rewards.shape
+        values, final_values = (np.asarray(each, np.float32) for each in (values, final_values))
+        for name, array, wanted in (
+            ("values", values, (horizon + 1, rows)),
+            ("final_values", final_values, self.final_rows.shape),
+        ):
+            if array.shape != wanted:
+                raise ValueError(f"`{name}` has shape {array.shape}. Give {wanted}.")
+        at_endings = np.zeros(shape, np.float32)
+        at_endings[self.final_steps, self.final_rows] = final_values
+        steps = Transitions(self.rewards, self.terminated, self.truncated, self.active)
+        return estimate_advantages(steps, values, at_endings, gamma, gae_lambda)
 
 
 class Rollout:

@@ -3,10 +3,12 @@
 import dataclasses
 import math
 import numbers
-from typing import Any
+from typing import Any, Literal
 
 from vecconn.core.arguments import positive_integer, unknown_name
 from vecconn.core.seeding import check_seed
+
+_COUNTS = ("total_steps", "num_envs", "horizon", "minibatches", "epochs", "memory", "threads")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,14 +30,16 @@ class Settings:
             mostly guesswork, and misleads the policy.
         gae_lambda: The decay of the advantage estimate.
         clip_range: How far the probability ratio may stray from 1.
-        entropy_coefficient: By default 0.01 for discrete actions and 0 for Box.
+        entropy_coefficient: By default 0.01, or 0 if all actions are Boxes.
         value_coefficient: The weight of the value's mean squared error.
         mask_coefficient: The weight of a loss on the probability of masked actions, which keeps
             the policy usable without its masks.
         max_gradient_norm: Longer gradients are scaled down to this.
         hidden_sizes: The tanh layers of the default policy and value networks.
-        normalize_observations: Whether Box observations get running normalisation. uint8 ones are
-            scaled by their bounds instead.
+        encoder: "conv" puts convolutions on each grid or image among the observations, and "mlp"
+            flattens all. By default "conv" if the space has one.
+        memory: The width of a recurrent layer, for envs whose observations do not tell all.
+        normalize_observations: Whether Box observations get running normalisation.
         normalize_rewards: Whether rewards are scaled by the deviation of the return.
         vectorization_mode: As in `make_vec`.
         num_workers: As in `make_vec`.
@@ -60,6 +64,8 @@ class Settings:
     mask_coefficient: float = 0.1
     max_gradient_norm: float = 0.5
     hidden_sizes: tuple[int, ...] = (64, 64)
+    encoder: Literal["conv", "mlp"] | None = None
+    memory: int | None = None
     normalize_observations: bool = True
     normalize_rewards: bool = True
     vectorization_mode: str | None = None
@@ -69,7 +75,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         values = vars(self)
-        for name in ("total_steps", "num_envs", "horizon", "minibatches", "epochs", "threads"):
+        if self.encoder not in ("conv", "mlp", None):
+            raise ValueError(f"`encoder` must be 'conv' or 'mlp', got {self.encoder!r}.")
+        for name in _COUNTS:
             if isinstance(values[name], float) and values[name].is_integer():
                 values[name] = int(values[name])  # As in total_steps=1e6.
             if values[name] is not None or getattr(Settings, name) is not None:
@@ -90,13 +98,6 @@ class Settings:
                 if not (isinstance(value, numbers.Real) and 0 <= float(value) <= top):
                     raise ValueError(f"`{name}` must be a number from 0 to {top}, got {value!r}.")
                 values[name] = float(value)
-
-    def coefficients(self, is_discrete: bool) -> tuple[float, float, float, float]:
-        """The clip range, and the weights of the entropy, the value and the masks in the loss."""
-        entropy = self.entropy_coefficient
-        if entropy is None:
-            entropy = 0.01 if is_discrete else 0.0
-        return self.clip_range, entropy, self.value_coefficient, self.mask_coefficient
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "Settings":

@@ -5,17 +5,25 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from vecconn.connector.manual import ManualConnector
-from vecconn.core.seeding import spawn_seeds
-from vecconn.factory.make import make_connector, make_vec, runs_compiled, try_compiled
+from vecconn.factory.make import (
+    make_connector,
+    make_vec,
+    per_env_options,
+    runs_compiled,
+    try_compiled,
+)
 from vecconn.factory.request import schola_addresses
 from vecconn.vector.base import ConnectorVectorEnv, is_on_gpu
 
 if TYPE_CHECKING:
     from vecconn.vector.cuda import CudaVectorEnv
 
+# Many envs pass their seed to `np.random.seed`, which takes 32 bits, and some add to it first.
+_SEED_LIMIT = 2**31
 _OURS = ("vectorization_mode", "num_workers")
 
 
@@ -33,6 +41,8 @@ def connected(
     """
     keywords = _given(keywords)
     if not isinstance(env, ManualConnector | VectorEnv):
+        listed = per_env_options(env, **keywords)
+        num_envs = num_envs or next(map(len, listed.values()), None)
         count = num_envs or defaults[not runs_compiled(env, **keywords)]
         count = (num_envs or 1) if schola_addresses(env) else count  # A server decides.
         make = partial(make_connector, num_envs=num_envs or defaults[0])
@@ -89,7 +99,7 @@ def on_gpu(
 
 def reset_independently(connector: ManualConnector, seed: int) -> Any:
     """Runs with neighbouring seeds share no env's stream, as they would with `seed + i`."""
-    traits, seeds = connector.backend.traits, spawn_seeds(seed, connector.num_envs)
-    if traits.seed_limit:
-        seeds = [each % traits.seed_limit for each in seeds]
+    traits = connector.backend.traits
+    limit = min(traits.seed_limit or _SEED_LIMIT, _SEED_LIMIT)
+    seeds = np.random.default_rng(seed).choice(limit, connector.num_envs, replace=False).tolist()
     return connector.reset(seeds if traits.takes_seed_lists else seeds[0])

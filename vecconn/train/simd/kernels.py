@@ -200,6 +200,11 @@ class Call:
                 self._integers[position] = 0 if value is None else value.ctypes.data
             self._missing.discard(name)
 
+    def forget_arrays(self) -> None:
+        """So that they can be freed. They must be set again."""
+        self._missing |= self._arrays.keys()
+        self._arrays = {}
+
     def prepare(self, tasks: Sequence[int], rounds: int, threads: int) -> None:
         """`tasks` is how many each phase has."""
         assert not self._missing, self._missing

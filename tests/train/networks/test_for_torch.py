@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from toys import Unlike
+from toys import Recall, Unlike
 
 from vecconn.train import evaluate, load, ppo
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
+torch.set_num_threads(1)  # Its threads would spin on the cores that other tests are using.
 
 
 class Convolutional(nn.Module):
@@ -56,3 +57,26 @@ def test_each_group_of_agents_has_a_policy():
     assert actions["guesser"].tolist() == [0, 1]
     assert actions["pointer"][0, 0] == pytest.approx(0.5, abs=0.15)
     assert result.history[-1]["guesser/episode_return"] > 7
+
+
+def test_a_module_can_have_memory():
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell, self.heads = nn.GRUCell(3, 16), nn.Linear(16, 3)
+
+        def forward(self, observations, memory):
+            memory = self.cell(observations, memory)
+            return *self.heads(memory).split([2, 1], 1), memory
+
+    torch.manual_seed(0)
+    settings = {"num_envs": 32, "horizon": 37, "minibatches": 2, "learning_rate": 0.02, "seed": 0}
+    result = ppo(Recall, network=Recurrent(), memory=16, total_steps=15_000, **settings)
+    assert evaluate(result.policy, Recall, 200, num_envs=8).mean == 1
+    with pytest.raises(ValueError, match="a memory of shape"):
+        ppo(Recall, network=Wrong(3, 3), memory=5, total_steps=1)
+
+
+class Wrong(nn.Linear):
+    def forward(self, observations, memory):
+        return *super().forward(observations).split([2, 1], 1), observations

@@ -1,1 +1,0 @@
-"""What the trainer's numba kernels are built with."""

@@ -1,0 +1,1 @@
+"""The default networks, and a torch module in their place."""
