@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +11,12 @@ import pytest
 from PIL import Image
 
 SMALL = ["--total-steps", "2e3", "--num-envs", "8", "--horizon", "125"]
+LATE = """
+import toys
+class Late(toys.GymCounter):
+    def result(self):
+        return super().result()[0], {"cost": 2.0} if self.actions > 130 else {}
+"""
 
 
 @pytest.fixture
@@ -45,6 +52,8 @@ def test_train_resume_and_eval(run, tmp_path):
     assert "not empty" in run("train", "CartPole-v1", "--out", folder, code=1)
     run("train", "--resume", folder, "--total-steps", "3000")
     assert steps(folder) == [1000, 2000, 3000]
+    assert "nothing left to do" in (said := run("train", "--resume", folder))
+    assert "Score it" not in said
     assert "over 7 episodes" in run(
         "eval", folder, "--episodes", "7", "--gif", "play.gif", "--gif-steps", "9"
     )
@@ -54,7 +63,8 @@ def test_train_resume_and_eval(run, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Only a console can send Ctrl-C there.")
-def test_ctrl_c_saves_first(run, tmp_path):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_saves_first_and_the_folder_is_locked_until_then(run, tmp_path, name):
     command = [
         sys.executable,
         "-m",
@@ -71,9 +81,10 @@ def test_ctrl_c_saves_first(run, tmp_path):
     ) as process:
         while not (tmp_path / "run" / "checkpoint.npz").exists() and process.poll() is None:
             time.sleep(0.1)
-        process.send_signal(signal.SIGINT)
+        assert "Another process is training" in run("train", "--resume", "run", code=1)
+        process.send_signal(getattr(signal, name))
         assert "--resume" in process.communicate()[0]
-    assert process.returncode == 130
+    assert process.returncode == 128 + getattr(signal, name)
     before = steps(tmp_path / "run")
     run("train", "--resume", "run", "--total-steps", str(before[-1] + 1))
     assert steps(tmp_path / "run")[:-1] == before
@@ -84,6 +95,31 @@ def test_mistakes_get_a_suggestion_and_leave_no_folder(run, tmp_path):
     assert "vecconn/Snake-v0" in run("train", "Snake-v0", code=1)
     assert "Did you mean 'gamma'" in run("train", "CartPole-v1", "-s", "gama=1", code=1)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_bad_env_keyword_is_named(run):
+    assert "cannot be made with map_name=9x9" in run(
+        "train", "FrozenLake-v1", "-e", "map_name=9x9", code=1
+    )
+
+
+def test_a_run_with_options_by_env_has_its_settings_and_both_scores(run, tmp_path):
+    run("train", "CartPole-v1", "-e", "gravity=[5,9,12]", "--total-steps", "999", "--out", "run")
+    settings = json.loads((tmp_path / "run" / "settings.json").read_text())
+    assert [settings[name] for name in ("num_envs", "gamma", "entropy_coefficient")] == [
+        3,
+        0.99,
+        0.01,
+    ]
+    scores = run("eval", "run", "--gif", "play.gif", "--gif-steps", "3")
+    assert re.search(r"sampled +\d.*\n +greedy +\d", scores)
+
+
+def test_an_info_that_comes_late_gets_its_columns(run, tmp_path):
+    (tmp_path / "late.py").write_text(LATE)
+    run("train", "late.py:Late", *SMALL, "--out", "run")
+    with (tmp_path / "run" / "metrics.csv").open() as file:
+        assert [row["info/cost"] for row in csv.DictReader(file)] == ["", "2.0"]
 
 
 def test_list_check_and_bench(run):

@@ -1,8 +1,10 @@
 """The command line: it parses arguments, shows progress and prints results."""
 
+import functools
 import os
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium
@@ -18,12 +20,38 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("train")(runs.train)
-app.command("eval")(runs.evaluate)
-app.command("bench")(timing.bench)
-app.command("check")(envs.check)
+_PACKAGE = Path(__file__).parent.parent
+
+
+def _blaming_keywords(command: Callable[..., None]) -> Callable[..., None]:
+    """An env's constructor often takes a bad `--env` value as far as an obscure error."""
+
+    @functools.wraps(command)
+    def run(**arguments: object) -> None:
+        try:
+            command(**arguments)
+        except Exception as error:
+            frames, given = traceback.extract_tb(error.__traceback__), arguments.get("env_kwargs")
+            theirs = (each for each in frames if not Path(each.filename).is_relative_to(_PACKAGE))
+            is_in_constructor = any(each.name == "__init__" for each in theirs)
+            if _is_explained(error) or not (
+                isinstance(given, list) and given and is_in_constructor
+            ):
+                raise
+            raise ValueError(
+                f"The env cannot be made with {', '.join(given)}. Check those values.\n"
+                f"{traceback.format_list(frames[-1:])[0]}{type(error).__name__}: {error}"
+            ) from None
+
+    return run
+
+
+app.command("train")(_blaming_keywords(runs.train))
+app.command("eval")(_blaming_keywords(runs.evaluate))
+app.command("bench")(_blaming_keywords(timing.bench))
+app.command("check")(_blaming_keywords(envs.check))
 app.command("list")(envs.list_envs)
-app.command("serve")(envs.serve)
+app.command("serve")(_blaming_keywords(envs.serve))
 
 
 def _is_explained(error: Exception) -> bool:
@@ -31,7 +59,7 @@ def _is_explained(error: Exception) -> bool:
     if isinstance(error, gymnasium.error.Error | ImportError | OSError | CheckError):
         return True
     origin = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
-    return origin.is_relative_to(Path(__file__).parent.parent)
+    return origin.is_relative_to(_PACKAGE)
 
 
 def main() -> None:

@@ -1,20 +1,27 @@
 """`vecconn train` and `eval`."""
 
+import contextlib
+import math
 import shlex
 import signal
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option, echo
 
+from vecconn.backends.workers.failures import WorkerError
 from vecconn.cli import options
 from vecconn.cli.run_folder import RunFolder
 from vecconn.core.archive import FileInUseError
 from vecconn.factory.target import located
 
+if TYPE_CHECKING:
+    from vecconn.train import Result
+
 _SAVE_SECONDS = 30
+_ENDINGS = ("SIGTERM", "SIGHUP")
 
 
 def train(
@@ -30,6 +37,7 @@ def train(
     seed: int | None = None,
     mode: options.Mode = None,
     num_workers: options.Workers = None,
+    memory: Annotated[int | None, Option(help="The width of a recurrent layer.")] = None,
     setting: Annotated[
         list[str] | None,
         Option("--set", "-s", metavar="NAME=VALUE", help="Any other PPO setting. Repeatable."),
@@ -45,7 +53,12 @@ def train(
 ) -> None:
     """Train with PPO, and write settings, metrics, a curve and a checkpoint. Ctrl-C saves first."""
     named = {"total_steps": total_steps, "num_envs": num_envs, "horizon": horizon, "seed": seed}
-    named |= {"minibatches": minibatches, "epochs": epochs, "learning_rate": learning_rate}
+    named |= {
+        "minibatches": minibatches,
+        "epochs": epochs,
+        "learning_rate": learning_rate,
+        "memory": memory,
+    }
     named |= {"vectorization_mode": mode, "num_workers": options.literal(num_workers)}  # type: ignore[dict-item]
     settings: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
     settings |= options.keywords(setting)
@@ -64,73 +77,111 @@ def train(
         )
     if tensorboard:
         folder.use_tensorboard()
-    previous = folder.load() if resume else None
-    from vecconn.train import ppo  # Here, so that other commands start without numba.
+    with contextlib.closing(folder):
+        if resume:
+            folder.lock()
+        _train_in(folder, folder.load() if resume else None, settings)
 
-    interrupted, saved = False, time.monotonic()
 
-    def interrupt(*_: Any) -> None:
-        nonlocal interrupted
-        interrupted = True
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A second one does not wait.
+class _Stop:
+    """Notes Ctrl-C, `kill` and a closed terminal, so that the run can be saved first."""
 
-    def after_rollout(result: Any) -> bool:
-        nonlocal saved
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        signal.signal(signal.SIGINT, self._note)
+        for each in signal.Signals:
+            if (
+                each.name in _ENDINGS and signal.getsignal(each) is not signal.SIG_IGN
+            ):  # As by `nohup`.
+                signal.signal(each, self._note)
+
+    def _note(self, number: int, _: object) -> None:
+        self.signal = number
+        if number == signal.SIGINT:  # A second one does not wait.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _train_in(folder: RunFolder, previous: "Result | None", settings: dict[str, Any]) -> None:
+    from vecconn.train import ppo  # Here, so that other commands start without it.
+
+    stop, saved, latest = _Stop(), time.monotonic(), None
+
+    def after_rollout(result: "Result") -> bool:
+        nonlocal saved, latest
+        latest = result
         if folder.log(result) or time.monotonic() - saved > _SAVE_SECONDS:
             try:
                 folder.save(result)
             except FileInUseError as error:  # Somebody is looking at it. The next save may do.
                 echo(str(error), err=True)
             saved = time.monotonic()
-        return not interrupted
+        return stop.signal is None
 
-    signal.signal(signal.SIGINT, interrupt)
+    keywords = options.keywords(folder.env_kwargs)
     try:
-        result = ppo(
+        ppo(
             folder.env,
-            env_kwargs=options.keywords(folder.env_kwargs),
+            env_kwargs=keywords,
             callback=after_rollout,
             resume=previous,
             progress=True,
             **settings,
         )
-        folder.save(result)
-    finally:
-        folder.close()
-    folder.draw(result)
-    last = result.history[-1]
-    echo(
-        f"Return {last['episode_return']:.5g} after {result.steps:,} steps, in "
-        f"{last['seconds']:.1f} s."
-    )
-    if interrupted:
-        echo(f"Saved. Go on with: vecconn train --resume {shlex.quote(str(folder.path))}")
-        raise typer.Exit(130)
-    echo(f"Score it with: vecconn eval {shlex.quote(str(folder.path))}")
+    except WorkerError:  # A signal to the whole group of processes ends the workers at once.
+        if stop.signal is None or latest is None:
+            raise
+    if latest is None:
+        return
+    folder.save(latest)
+    folder.draw(latest)
+    last, path = latest.history[-1], shlex.quote(str(folder.path))
+    score = f"Return {last['episode_return']:.5g}"
+    if math.isnan(last["episode_return"]):
+        score = "No return yet, since some envs are in their first episode,"
+    echo(f"{score} after {latest.steps:,} steps, in {last['seconds']:.1f} s.")
+    if stop.signal is not None:
+        echo(f"Saved. Go on with: vecconn train --resume {path}")
+        raise typer.Exit(128 + stop.signal)
+    echo(f"Score it with: vecconn eval {path}")
 
 
 def evaluate(
     run: Annotated[Path, Argument(help="A run folder.")],
     episodes: Annotated[int, Option(min=1)] = 100,
     seed: Annotated[int, Option(min=0)] = 0,
-    gif: Annotated[Path | None, Option(help="Also film the policy into this file.")] = None,
+    gif: Annotated[
+        Path | None, Option(help="Also film the better of the two into this file.")
+    ] = None,
     gif_steps: Annotated[int, Option(min=1)] = 200,
     env_kwargs: options.EnvKwargs = None,
 ) -> None:
-    """Score a run's greedy policy on whole episodes."""
+    """Score a run's policy on whole episodes: greedy, and drawing its actions as in training."""
     from vecconn.train import evaluate as score_policy
     from vecconn.train import record
+    from vecconn.train.evaluation import EndlessEpisodeError
 
     folder = RunFolder.open(run)
     policy, keywords = (
         folder.load().policy,
         options.keywords(folder.env_kwargs + (env_kwargs or [])),
     )
-    score = score_policy(policy, folder.env, episodes, seed=seed, env_kwargs=keywords)
-    echo(
-        f"Mean return {score.mean:.5g} ± {score.standard_error:.2g} over {episodes} episodes "
-        f"of {folder.env}."
-    )
+    echo(f"Mean return over {episodes} episodes of {folder.env}:")
+    scores = {}
+    for name, sample in (("sampled", True), ("greedy", False)):
+        try:
+            score = score_policy(
+                policy, folder.env, episodes, seed=seed, sample=sample, env_kwargs=keywords
+            )
+        except EndlessEpisodeError:
+            if sample:
+                raise
+            echo(f"  {name:8} an episode never ends")
+        else:
+            scores[sample] = score.mean
+            echo(f"  {name:8} {score.mean:.5g} ± {score.standard_error:.2g}")
     if gif is not None:
-        record(policy, folder.env, gif_steps, seed=seed, env_kwargs=keywords).save(gif)
-        echo(f"Wrote {gif}.")
+        sample = scores[True] > scores.get(False, -math.inf)
+        record(policy, folder.env, gif_steps, seed=seed, sample=sample, env_kwargs=keywords).save(
+            gif
+        )
+        echo(f"Wrote {gif}, of the {'sampled' if sample else 'greedy'} policy.")
