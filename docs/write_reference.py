@@ -14,7 +14,6 @@ PAGE = Path(__file__).with_name("reference.md")
 SECTIONS = {
     "Making envs": "make_vec make_connector make_server spawn_seeds",
     "Vector envs": """SyncVectorEnv AsyncVectorEnv vector.base.ConnectorVectorEnv
-        vector.cuda.CudaVectorEnv
         wrappers.NormalizeObservation wrappers.NormalizeReward wrappers.FrameStack to_sb3""",
     "Connectors": """ManualConnector Connector ExternalConnector Transport TrainingState
         InitialState TrainingDefinition AgentGroup StateUpdate TrainingStep TrainingReset

@@ -38,21 +38,6 @@ def closing():
         yield lambda envs: stack.enter_context(contextlib.closing(envs))
 
 
-@pytest.fixture(params=["gpu", "emulated"])
-def device(request, monkeypatch):
-    """Where "cuda" runs: on a GPU if there is one, and with its threads in turn on the CPU."""
-    torch = pytest.importorskip("torch")
-    torch.set_num_threads(1)  # Its threads would spin on the cores that other tests are using.
-    if request.param == "emulated":
-        from emulated_gpu import EmulatedDevice
-
-        monkeypatch.setattr("vecconn.backends.compiled.cuda.device.Device", EmulatedDevice)
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
-        pytest.skip("There is no GPU")
-    return torch.device("cuda", 0)
-
-
 @pytest.fixture
 def python(tmp_path):
     """Runs a script in a new process, in a scratch folder."""

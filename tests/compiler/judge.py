@@ -122,8 +122,6 @@ class Reference:
 class Compiled:
     """One env that runs one of several programs a step."""
 
-    for_gpu = False
-
     def __init__(self, sources, level):
         functions = {f"f{i}": define(source)["program"] for i, source in enumerate(sources)}
         lines = ["def step(self, action, out):"]
@@ -135,7 +133,7 @@ class Compiled:
             vars(env).update({f"state{i}": specimens.State(), f"result{i}": None})
         # Without this, state that is only read would be a constant, and be folded.
         states = {f"state{i}": [] for i in range(len(sources))}
-        kernel, _ = build_kernel(NativePlan(env, self.for_gpu), Variation(states), level)
+        kernel, _ = build_kernel(NativePlan(env), Variation(states), level)
         self.backend = CompiledBackend(env, 1, kernel=kernel)
 
     def start(self, which):
@@ -143,15 +141,12 @@ class Compiled:
         advance(self.backend, None, 0)
         self.backend.set_attr(range(1), "which", [which])
 
-    def step(self):
-        advance(self.backend, np.zeros(1, np.int64), 0)
-
     def run(self, inputs):
         backend, error = self.backend, None
         for name, value in zip("nkx", inputs, strict=True):
             backend.set_attr(range(1), name, [value])
         try:
-            self.step()
+            advance(backend, np.zeros(1, np.int64), 0)
         except Exception as raised:
             error, self.message = type(raised), str(raised)
         generator, storage = backend.streams.generator(0), backend.state.storage

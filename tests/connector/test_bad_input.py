@@ -181,6 +181,7 @@ def test_a_batch_that_cannot_fit_is_refused_quickly(make):
     [
         ({"num_envs": 0}, "positive integer"),
         ({"vectorization_mode": "simd"}, "valid modes"),
+        ({"vectorization_mode": "cuda"}, "no CUDA back end"),
         ({"autoreset_mode": "same"}, "SameStep"),
         ({"num_workers": "many"}, "auto"),
         ({"vectorization_mode": "sync", "num_workers": 2}, "async"),

@@ -89,7 +89,7 @@ class CompiledSpec(abc.ABC):
     def share(self, env_ids: range) -> "CompiledSpec": ...
 
     @abc.abstractmethod
-    def compile(self, threads: int | None, for_gpu: bool = False) -> LocalBackend: ...
+    def compile(self, threads: int | None) -> LocalBackend: ...
 
     def build(self) -> Built:
         self._backend = backend = self.compile(1)
@@ -119,42 +119,32 @@ class NativeSpec(CompiledSpec):
         }
         return NativeSpec(self.make, per_env, len(env_ids), self.time_limit, env_ids.start)
 
-    def compile(self, threads: int | None, for_gpu: bool = False) -> LocalBackend:
+    def compile(self, threads: int | None) -> LocalBackend:
         from vecconn.backends.compiled.backend import CompiledBackend
 
         return CompiledBackend(
-            self.make(),
-            self.num_envs,
-            self.time_limit,
-            threads,
-            self.per_env,
-            self.first_id,
-            for_gpu=for_gpu,
+            self.make(), self.num_envs, self.time_limit, threads, self.per_env, self.first_id
         )
 
 
 class GymnasiumSpec(CompiledSpec):
-    """For Gymnasium's envs as they are. Any beyond the factories start as copies of the first."""
+    """For Gymnasium's envs as they are."""
 
     def __init__(
-        self,
-        factories: list[Callable[[], object]],
-        time_limit: int | None,
-        first_id: int = 0,
-        num_envs: int | None = None,
+        self, factories: list[Callable[[], object]], time_limit: int | None, first_id: int = 0
     ) -> None:
         self.factories, self.time_limit, self.first_id = factories, time_limit, first_id
-        self.num_envs = num_envs or len(factories)
+        self.num_envs = len(factories)
 
     def share(self, env_ids: range) -> "GymnasiumSpec":
         factories = self.factories[env_ids.start : env_ids.stop]
         return GymnasiumSpec(factories, self.time_limit, env_ids.start)
 
-    def compile(self, threads: int | None, for_gpu: bool = False) -> LocalBackend:
+    def compile(self, threads: int | None) -> LocalBackend:
         from vecconn.backends.compiled.unchanged.backend import GymnasiumBackend
         from vecconn.backends.compiled.unchanged.construction import Construction
 
-        construction = Construction(self.factories, self.first_id, for_gpu)
+        construction = Construction(self.factories, self.first_id)
         with contextlib.ExitStack() as failing:
             failing.callback(construction.abandon)
             backend = GymnasiumBackend(

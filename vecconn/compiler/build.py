@@ -6,21 +6,22 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 from vecconn.compiler import ir
+from vecconn.compiler.components import Components
 from vecconn.compiler.errors import Refusal
 from vecconn.compiler.frontend import types
 from vecconn.compiler.frontend.export import Exporter
+from vecconn.compiler.frontend.interpreter import interpret
 from vecconn.compiler.frontend.program import Program
-from vecconn.compiler.frontend.subject import slot_of
-from vecconn.compiler.gpu import assembly, limits
+from vecconn.compiler.frontend.subject import Declarations, Subject, slot_of
 from vecconn.compiler.kernel import Attribute, Kernel, PythonCall
 from vecconn.compiler.launcher import entry_points, simd
-from vecconn.compiler.launcher.binding import STAGED_ITEMS
 from vecconn.compiler.launcher.plan import Column, Plan, Variation
-from vecconn.compiler.launcher.tiles import TileLoop
+from vecconn.compiler.launcher.tiles import STAGED_ITEMS, TileLoop
 from vecconn.compiler.library import everything, registry
 from vecconn.compiler.listing import listing
 from vecconn.compiler.native import arenas, machine
@@ -28,7 +29,7 @@ from vecconn.compiler.native.module import GROW, HEAP, POOL, Module
 from vecconn.compiler.optimise import guards, inlining, placement
 from vecconn.compiler.optimise.placement import ArrayField, Extent, Outside
 from vecconn.compiler.schema import forms
-from vecconn.compiler.solving import raise_refusals, solve, standalone
+from vecconn.compiler.solving import raise_refusals, solve
 from vecconn.compiler.world import World
 
 # Code of up to this many instructions is inlined whole; more if that may let it vectorise.
@@ -39,14 +40,17 @@ _UNIFORMS = ("mode", "time_limit", "log_level", "python", GROW.name, POOL.name)
 
 
 def build_runtime() -> machine.MachineCode:
-    functions = {
-        name: (function, [types.INT] * function.__code__.co_argcount)
-        for name, function in entry_points.FUNCTIONS.items()
-    }
-    module = Module()
-    for name, function in standalone(functions).items():
-        module.add(function)
-        module.export(name, function)
+    nothing = Components({"": SimpleNamespace()})
+    program = Program(Subject(nothing, World(nothing), Declarations()), interpret)
+    for name, function in entry_points.FUNCTIONS.items():
+        program.add_entry(name, function, *[types.INT] * function.__code__.co_argcount)
+    program.solve()
+    raise_refusals(program.refusals())
+    inliner, module = inlining.Inliner(each.function for each in program.entries.values()), Module()
+    for name, entry in program.entries.items():
+        whole = inliner.copy(entry.function, whole=True)
+        module.add(whole)
+        module.export(name, whole)
     return _compile(module, "runtime")[0]
 
 
@@ -123,14 +127,12 @@ class _Assembly:
         boundary = inliner.copy(boundary, inlining.full_size(boundary) <= _SMALL)
         check = inliner.copy(check, whole=True)
         self._place([step, boundary])
-        if self.plan.for_gpu:
-            raise_refusals(limits.refusals(program, [step, boundary], python_reset))
         written = placement.all_slots(step, ir.WriteSlot) | placement.all_slots(
             boundary, ir.WriteSlot
         )
         attributes = {name: self._attribute(name, of, written) for name, of in self.fields.items()}
         columns = self._columns(attributes)
-        module = Module([failure.cls for failure in program.failures], self.plan.for_gpu)
+        module = Module([failure.cls for failure in program.failures])
         loops = {"step_tile": step, "boundary_tile": boundary}
         usual = guards.tentative_copy(step) if is_flat else step
         if is_flat and simd.is_candidate(usual, columns):
@@ -144,10 +146,6 @@ class _Assembly:
             loop = TileLoop(module, name, row, columns, dense=row is not boundary)
             loop.write(placement.all_slots(row, ir.WriteSlot))
         code, optimised = _compile(module, self.plan.title, level)
-        gpu = None
-        if self.plan.for_gpu:
-            gpu = assembly.gpu_code(self.plan, program, module, columns, step, boundary)
-            _dump(f"{self.plan.title}.gpu.ll", lambda: gpu.text)
         called = sorted({number for each in program.reached() for number in each.python_calls})
         in_python = {place for each in program.reached() for place in each.python_places}
         return Kernel(
@@ -165,7 +163,6 @@ class _Assembly:
             set_by_reset=frozenset(self.subject.set_by_reset & attributes.keys()),
             python_reset=python_reset,
             obstacle=simd.obstacle(usual, optimised),
-            gpu=gpu,
         )
 
     def _place(self, entries: list[ir.Function]) -> None:

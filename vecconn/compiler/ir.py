@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from vecconn.compiler import graphs
-from vecconn.compiler.errors import Place
 
 Primitive = typing.Literal["i1", "i8", "i16", "i32", "i64", "float", "double", "ptr"]
 BYTES: dict[Primitive, int] = {
@@ -115,13 +114,11 @@ class Compute:
 class Allocate:
     """`count -> pointer`, which is null if memory ran out. Records start as zeros.
 
-    `region` is the stack, the scratch memory of one step, or the env's own heap. `place` is the
-    user's line that led here.
+    `region` is the stack, the scratch memory of one step, or the env's own heap.
     """
 
     item: Layout | Primitive
     region: typing.Literal["stack", "scratch", "heap"] = "heap"
-    place: Place | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,7 +164,6 @@ class External:
     """A call of a C function: by name, or else at the address that is the first argument."""
 
     name: str | None
-    place: Place | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -284,7 +280,6 @@ class Function:
     Attributes:
         outlined: Rarely run, so that copies of it would only cost time to compile.
         too_deep: If it can call itself, the status that it fails with past the limit of depth.
-        place: The user's line that first called it.
     """
 
     name: str
@@ -292,7 +287,6 @@ class Function:
     results: tuple[Primitive, ...] = ()
     outlined: bool = False
     too_deep: Literal | None = None
-    place: Place | None = None
 
     def instructions(self) -> Iterator[Instruction]:
         for block in self.blocks:

@@ -47,35 +47,6 @@ class Attribute(NamedTuple):
     is_plain: bool
 
 
-class SharedTable(NamedTuple):
-    """Constants in the code, which state may point to. The names are those of its two copies."""
-
-    on_host: str
-    on_gpu: str
-    size: int
-
-
-class GpuCode(NamedTuple):
-    """A kernel's rows, for a thread an env. `gpu.grid` describes the function and its parameters.
-
-    Attributes:
-        text: LLVM's, for no processor in particular.
-        heap_bytes: What a step and a reset take from an env's heap, if each line runs once.
-        scratch_bytes: The same for temporaries.
-    """
-
-    text: str
-    parameters: tuple["Parameter", ...]
-    tables: tuple[SharedTable, ...]
-    heap_bytes: int
-    scratch_bytes: int
-
-
-class Parameter(NamedTuple):
-    name: str
-    is_address: bool
-
-
 class Kernel(NamedTuple):
     """The code has the functions `step_tile`, `boundary_tile` and `has_invalid_action`.
 
@@ -91,7 +62,6 @@ class Kernel(NamedTuple):
         set_by_reset: The attributes that it holds only from an env's first reset on.
         python_reset: Why `reset` must run in Python, if it must.
         obstacle: What keeps the step loop from being SIMD, if anything.
-        gpu: The same rows for a GPU, if the plan asks for them.
     """
 
     code: MachineCode
@@ -108,11 +78,7 @@ class Kernel(NamedTuple):
     set_by_reset: frozenset[str]
     python_reset: str
     obstacle: str
-    gpu: GpuCode | None
 
-    def failure_of(self, status: int) -> Failure:
-        return self.failures[status % 2**ir.ERROR_BITS - 1]
-
-    def place_of(self, status: int) -> Place | None:
-        number = status >> ir.ERROR_BITS
-        return self.places[number - 1] if number else None
+    def failure_of(self, status: int) -> tuple[Failure, Place | None]:
+        place, number = divmod(status, 1 << ir.ERROR_BITS)
+        return self.failures[number - 1], self.places[place - 1] if place else None

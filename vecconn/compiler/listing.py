@@ -69,9 +69,7 @@ class _Printer:
 def _operation(operation: ir.Operation) -> str:
     if isinstance(operation, ir.Compute):
         return operation.name
-    values = [
-        getattr(operation, field.name) for field in dataclasses.fields(operation) if field.compare
-    ]
+    values = [getattr(operation, field.name) for field in dataclasses.fields(operation)]
     details = [_detail(value) for value in values if value is not None]
     return type(operation).__name__ + (f"[{', '.join(details)}]" if details else "")
 

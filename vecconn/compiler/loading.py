@@ -29,9 +29,6 @@ class Runtime(NamedTuple):
     release: Callable[[int, int, int], int]
     gather_tapes: Callable[[int, int, int], int]
     release_tapes: Callable[[int, int, int], int]
-    compact_heaps: Callable[[int, int, int], int]
-    gather_heaps: Callable[[int, int, int], int]
-    relocate_heaps: Callable[[int, int, int], int]
     run_range: int
     grow: int
 
@@ -47,8 +44,15 @@ def runtime() -> Runtime:
             data = pickle.dumps(build_runtime())
             cache.save(family, data)
         code = loaded(pickle.loads(data))
-    functions = {name: code.builtin(name) for name in Runtime._fields[:-2]}
-    return Runtime(**functions, run_range=code.address("run_range"), grow=code.address("grow"))
+    return Runtime(
+        run=code.builtin("run"),
+        start_streams=code.builtin("start_streams"),
+        release=code.builtin("release"),
+        gather_tapes=code.builtin("gather_tapes"),
+        release_tapes=code.builtin("release_tapes"),
+        run_range=code.address("run_range"),
+        grow=code.address("grow"),
+    )
 
 
 @functools.cache

@@ -1,13 +1,10 @@
 """Types the code of a plan, and finds which attributes are state."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import SimpleNamespace
+from collections.abc import Iterable
 
 import gymnasium
 import numpy as np
 
-from vecconn.compiler import ir
-from vecconn.compiler.components import Components
 from vecconn.compiler.errors import CompileError, NativeCodeError, Refusal
 from vecconn.compiler.frontend import first_values, types
 from vecconn.compiler.frontend.interpreter import interpret
@@ -17,25 +14,10 @@ from vecconn.compiler.frontend.values import constant
 from vecconn.compiler.launcher import actions, gymnasium_rows, rows
 from vecconn.compiler.launcher.plan import GymnasiumPlan, Plan, Variation
 from vecconn.compiler.library import registry
-from vecconn.compiler.optimise.inlining import Inliner
 from vecconn.compiler.world import World
 from vecconn.environment.base import Environment
 
 _ENVS = gymnasium.Env, Environment
-
-
-def standalone(
-    functions: Mapping[str, tuple[Callable[..., object], Sequence[types.Type]]],
-) -> dict[str, ir.Function]:
-    """Routines that need no env, each for these types, and with all that it calls inlined."""
-    nothing = Components({"": SimpleNamespace()})
-    program = Program(Subject(nothing, World(nothing), Declarations()), interpret)
-    for name, (function, given) in functions.items():
-        program.add_entry(name, function, *given)
-    program.solve()
-    raise_refusals(program.refusals())
-    inliner = Inliner(each.function for each in program.entries.values())
-    return {name: inliner.copy(each.function, whole=True) for name, each in program.entries.items()}
 
 
 def solve(plan: Plan, variation: Variation) -> tuple[Program, str]:
@@ -104,14 +86,29 @@ def _declarations(plan: Plan, variation: Variation) -> Declarations:
     return Declarations(plan.typed, given, structural, samples, variation.first_samples)
 
 
+def _action_leaves(plan: Plan) -> tuple[object, ...]:
+    found = []
+    for leaf, column in zip(plan.action_leaves, plan.actions, strict=True):
+        bounds = leaf.integer_range()
+        if bounds is None and column.dtype.kind != "f":
+            continue
+        limits: list[tuple[int, ...] | None] = [None, None]
+        for end, bound in enumerate(bounds or ()):
+            items = tuple(np.broadcast_to(bound, leaf.shape).ravel().tolist())
+            limits[end] = items[:1] if len(set(items)) == 1 else items
+        size = column.size // len(plan.agents)
+        found.append((list(plan.columns).index(column.name), column.dtype.type, size, *limits))
+    return tuple(found)
+
+
 def _new_program(plan: Plan, subject: Subject, held: Iterable[str]) -> Program:
     """`held` are attributes that the kernel must hold, even if its code never uses them."""
     for name in sorted(held):
         subject.field(name, None)
     program = Program(subject, interpret)
-    layout = types.Constant(len(plan.agents)), constant(actions.action_leaves(plan)).type
+    leaves = constant((len(plan.agents), _action_leaves(plan))).type
     program.add_entry(
-        "has_invalid_action", actions.has_invalid_action, types.INT, types.INT, *layout
+        "has_invalid_action", actions.has_invalid_action, types.INT, types.INT, leaves
     )
     return program
 

@@ -84,7 +84,7 @@ class ManualConnector(Connector):
 
     def step_async(self, actions: Any) -> None:
         """Start a step. `wait` completes it."""
-        self.check_ready()
+        self._check_ready()
         start = self._workers.start_step if self._workers else self.backend.step
         self._guarded(start, actions, self.backend.buffers.spare_frame())
         self._wait_for(_PENDING_STEP)
@@ -129,8 +129,7 @@ class ManualConnector(Connector):
         self._phase = self._pending.before
         return self._guarded(self._workers.wait, timeout) if self._workers else []
 
-    def check_ready(self) -> None:
-        """Raise unless the envs can be stepped."""
+    def _check_ready(self) -> None:
         if self._phase is not READY:
             raise refusal(self._phase)
 
@@ -139,7 +138,7 @@ class ManualConnector(Connector):
     def send(self, actions: Any, env_ids: Any = None) -> None:
         """Start a step of some envs, with their actions in that order. See `recv`."""
         if self._phase is not Phase.IN_FLIGHT:
-            self.check_ready()
+            self._check_ready()
             self._in_flight, self._ready = set(), deque()
         ids = self._env_ids(env_ids, unique=True)
         if not self._in_flight.isdisjoint(ids):
@@ -164,7 +163,7 @@ class ManualConnector(Connector):
         if self._phase is Phase.IN_FLIGHT:
             flying = len(self._in_flight)
         else:
-            self.check_ready()
+            self._check_ready()
             flying = 0
         count = flying if batch_size is None else positive_integer("batch_size", batch_size)
         if not 0 < count <= flying:
@@ -187,12 +186,12 @@ class ManualConnector(Connector):
 
     def run_on_shares(self, function: Callable[[Share], Result]) -> list[Result | None]:
         """Call a function on each remote share of the envs, which it may step."""
-        self.check_ready()
+        self._check_ready()
         return self._guarded(offered(self.backend, Remote).run_on_shares, function)
 
     def lend(self, threads: int, play: Callable[[Stepper], None]) -> None:
         """Let a trainer's compiled loop step the envs. The hooks see only its last step."""
-        self.check_ready()
+        self._check_ready()
         self._guarded(offered(self.backend, Lending).lend, threads, play)
         self._submit_step(self.training_state)
 
@@ -271,7 +270,7 @@ class ManualConnector(Connector):
 
     def snapshot(self) -> Snapshot:
         """Everything needed to go on from here exactly. For compiled envs."""
-        self.check_ready()
+        self._check_ready()
         return offered(self.backend, Snapshots).snapshot()
 
     def restore(self, snapshot: Snapshot) -> TrainingState:

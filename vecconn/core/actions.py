@@ -1,6 +1,6 @@
 """Checks a batch of actions before any env moves."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,16 +23,8 @@ def checked_columns(
     return columns
 
 
-def action_columns(
-    definition: TrainingDefinition,
-    actions: Any,
-    num_envs: int,
-    as_sequence: Callable[[object], object] | None = None,
-) -> Columns:
-    """One sequence per leaf, group after group, each with an entry per row, values untouched.
-
-    `as_sequence` converts a column that is no array, list or tuple, if not to NumPy's.
-    """
+def action_columns(definition: TrainingDefinition, actions: Any, num_envs: int) -> Columns:
+    """One sequence per leaf, group after group, each with an entry per row, values untouched."""
     usual = type(actions) is np.ndarray and definition.flat_actions and actions.ndim
     if usual and len(actions) == num_envs * definition.num_agents:
         return [actions]
@@ -52,7 +44,7 @@ def action_columns(
                     f"is, with a batch at each leaf: {group.action_space}."
                 ) from None
             if not isinstance(column, np.ndarray | list | tuple):
-                column = (as_sequence or _sequence)(column)
+                column = _sequence(column)
             if getattr(column, "ndim", 1) == 0:
                 raise TypeError(
                     f"{leaf.label('actions')} is the single value {column}. "

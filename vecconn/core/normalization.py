@@ -34,10 +34,6 @@ class RunningMoments:
             mean = np.einsum("i...->...", rows, dtype=np.float64) / size
             centred = rows - mean
             within = np.einsum("i...,i...->...", centred, centred)
-        self.merge(size, mean, within)
-
-    def merge(self, size: int, mean: np.ndarray, within: np.ndarray) -> None:
-        """Take in rows by their number, their mean, and the sum of their squared deviations."""
         self.count += size
         weight, shift = size / self.count, mean - self.mean
         move = weight * shift

@@ -1,6 +1,5 @@
 """The functions that make vector envs, connectors and servers."""
 
-import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,10 +12,10 @@ from vecconn.compiler.errors import CompileError
 from vecconn.connector.external import ExternalConnector
 from vecconn.connector.manual import ManualConnector
 from vecconn.core.archive import FilePath
-from vecconn.core.arguments import parse_mode, positive_integer
+from vecconn.core.arguments import parse_mode
 from vecconn.factory.request import Request
 from vecconn.factory.target import Wrappers
-from vecconn.vector.base import ConnectorVectorEnv, check_observation_mode, refuse_gpu
+from vecconn.vector.base import ConnectorVectorEnv, check_observation_mode
 from vecconn.vector.sync import SyncVectorEnv
 
 Batch = TypeVar("Batch")
@@ -41,10 +40,10 @@ def make_vec(
             `"file.py:Class"`; a factory of
             Gymnasium, PettingZoo or vecconn envs; or `"schola://host:port"`, several with commas.
         num_envs: The number of envs, or of worlds if they have many agents.
-        vectorization_mode: "sync", "async", "compiled", "cuda", "ray" or "vector_entry_point".
-            "compiled" takes any Gymnasium env that is plain Python and NumPy, and "cuda" runs such
-            an env on a GPU. The default is "compiled" where a compiled class honours every
-            argument, else "async" if an argument asks for workers, else Gymnasium's choice.
+        vectorization_mode: "sync", "async", "compiled", "ray" or "vector_entry_point".
+            "compiled" takes any Gymnasium env that is plain Python and NumPy. By default it is
+            chosen only where a compiled class honours every argument, else "async" if
+            an argument asks for workers, else what Gymnasium would choose.
         vector_kwargs: Arguments of the back end, such as `context` or `max_restarts`.
         wrappers: Functions that wrap each single env.
         autoreset_mode: When a finished env is reset. "NextStep" by default.
@@ -64,8 +63,6 @@ def make_vec(
             from vecconn.vector.asynchronous import AsyncVectorEnv as kind
         factories, limit = request.factories()
         envs = kind(factories, max_episode_steps=limit, **settings)
-    elif request.mode == "cuda":
-        envs = _on_gpu(request)
     else:
         mode = parse_mode(settings.pop("autoreset_mode", AutoresetMode.NEXT_STEP))
         front = {
@@ -76,24 +73,6 @@ def make_vec(
             settings.setdefault("by_type", False)  # A vector env is one flat batch.
         envs = ConnectorVectorEnv(ManualConnector(request.backend(mode), mode), **front)
     envs.spec = spec
-    return envs
-
-
-def _on_gpu(request: Request) -> VectorEnv[Any, Any, Any]:
-    from vecconn.backends.compiled.cuda.device import Device
-    from vecconn.vector.cuda import CudaVectorEnv
-
-    settings = request.settings
-    device, copy = Device(settings.pop("device", "cuda")), settings.pop("copy", True)
-    extra_memory = settings.pop("extra_memory", None)
-    extra_memory = 0 if extra_memory is None else positive_integer("extra_memory", extra_memory)
-    mode = parse_mode(settings.pop("autoreset_mode", AutoresetMode.NEXT_STEP))
-    clone = bool(settings.pop("clone", False))
-    host = ConnectorVectorEnv(ManualConnector(request.backend_for_gpu(clone), mode), copy=False)
-    with contextlib.ExitStack() as failing:
-        failing.callback(host.close)
-        envs = CudaVectorEnv(host, device, copy, extra_memory, must_seed=clone)
-        failing.pop_all()
     return envs
 
 
@@ -124,7 +103,6 @@ def make_backend(
     listed = given.pop("autoreset_mode", None)
     mode = autoreset_mode or listed
     if isinstance(id, VectorEnv):
-        refuse_gpu(id, "A connector")
         backend: Backend = VectorEnvBackend(id)
     else:
         ours = {

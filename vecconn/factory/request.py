@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from vecconn.backends.base import Backend, UnsupportedError
+from vecconn.backends.base import Backend
 from vecconn.backends.foreign import VectorEnvBackend
 from vecconn.backends.serial import SerialBackend, build_adapters
 from vecconn.backends.specs import (
@@ -22,7 +22,7 @@ from vecconn.core import memory
 from vecconn.core.arguments import check_time_limit, positive_integer, worker_count
 from vecconn.factory.target import Target, Wrappers, find
 
-MODES = ("sync", "async", "compiled", "cuda", "ray", "vector_entry_point")
+MODES = ("sync", "async", "compiled", "ray", "vector_entry_point")
 SCHOLA = "schola://"
 # The least that a Python env takes. It lets an absurd count be refused before any list is built.
 _BYTES_PER_ENV = 1024
@@ -70,6 +70,8 @@ class Request:
             self.mode = "schola"
         elif self.mode is None:
             self.mode = self._default_mode()
+        elif self.mode == "cuda":
+            raise ValueError("vecconn has no CUDA back end. Use vectorization_mode='compiled'.")
         elif self.mode not in MODES:
             raise ValueError(f"Invalid vectorization mode: {mode!r}, valid modes: {list(MODES)}")
         if self.mode == "sync" and "num_workers" in self.settings:
@@ -143,11 +145,6 @@ class Request:
             workers = settings.pop("num_workers", None)
             _refuse_settings(settings, self.mode)
             return self._compiled_spec().compile(None if workers is None else worker_count(workers))
-        if self.mode == "cuda":
-            raise UnsupportedError(
-                "A connector's buffers are NumPy's, so it cannot be on a GPU. Use "
-                "`make_vec(..., 'cuda')`, or vectorization_mode='compiled'."
-            )
         if self.mode == "sync":
             _refuse_settings(settings, self.mode)
             factories, limit = self.factories()
@@ -162,12 +159,7 @@ class Request:
             return ActorPool(self._compiled_spec(), **settings)
         return ActorPool(PythonSpec(*self.factories()), **settings)
 
-    def backend_for_gpu(self, clone: bool) -> Backend:
-        """The host's side of a batch on a GPU."""
-        _refuse_settings(self.settings, self.mode)
-        return self._compiled_spec(clone).compile(None, for_gpu=True)
-
-    def _compiled_spec(self, clone: bool = False) -> CompiledSpec:
+    def _compiled_spec(self) -> CompiledSpec:
         target = self.target
         if (reason := target.obstacle()) is None:
             return NativeSpec(*target.prototype(), target.num_envs, target.time_limit)
@@ -175,9 +167,7 @@ class Request:
             raise ValueError(
                 f"{getattr(target.spec, 'id', target.source)} cannot run compiled: {reason}."
             )
-        factories, limit = self.factories()
-        # A second env shows which objects all of them share.
-        return GymnasiumSpec(factories[:2] if clone else factories, limit, num_envs=len(factories))
+        return GymnasiumSpec(*self.factories())
 
     def spec(self) -> EnvSpec | None:
         """As Gymnasium records it, so that either `make_vec` makes the same envs from it."""

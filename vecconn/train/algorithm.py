@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,10 +26,7 @@ from vecconn.train.progress import DEFAULT_GAMMA, Discount
 from vecconn.train.result import Result
 from vecconn.train.settings import Settings
 from vecconn.train.simd.threads import Threads
-from vecconn.train.sources import connected, is_for_gpu, on_gpu, reset_independently
-
-if TYPE_CHECKING:
-    from vecconn.vector.cuda import CudaVectorEnv
+from vecconn.train.sources import connected, reset_independently
 
 _DEFAULT_ENVS = 256, 16
 _DEFAULT_BATCH = 8192
@@ -82,26 +79,14 @@ def ppo(
     placement = {"vectorization_mode": chosen.vectorization_mode, "num_workers": chosen.num_workers}
     keywords = placement | (env_kwargs or {})
     with contextlib.ExitStack() as stack:
-        if is_for_gpu(env, keywords):
-            if network is None and not (resume and resume.policy.has_module):
-                raise ValueError(
-                    "The default networks run on the CPU. For envs on a GPU, pass a torch module "
-                    "that is there too, as `network=module.cuda()`."
-                )
-            envs = stack.enter_context(on_gpu(env, chosen.num_envs, _DEFAULT_ENVS[0], keywords))
-            definition, start = envs.definition, partial(_start_on_gpu, envs)
-        else:
-            connector = stack.enter_context(
-                connected(env, chosen.num_envs, _DEFAULT_ENVS, keywords)
-            )
-            threads = stack.enter_context(Threads(chosen.threads or usable_cpus()))
-            definition = connector.training_definition
-            start = partial(_start_on_cpu, connector, threads)
+        connector = stack.enter_context(connected(env, chosen.num_envs, _DEFAULT_ENVS, keywords))
+        threads = stack.enter_context(Threads(chosen.threads or usable_cpus()))
+        definition = connector.training_definition
         result = _go_on(resume, chosen, definition) if resume else _new(chosen, definition, network)
         if "gamma" in settings or not resume:
             result.chooses_gamma = chosen.gamma is None
         result.settings = _complete(chosen, definition, result.policies)
-        iterate = start(result)
+        iterate = _start(connector, threads, result)
         bar = stack.enter_context(_bar(result, progress))
         for record in _train(result, definition, iterate):
             if progress:
@@ -179,16 +164,7 @@ def _go_on(result: Result, settings: Settings, definition: TrainingDefinition) -
     return result
 
 
-def _start_on_gpu(envs: "CudaVectorEnv", result: Result) -> Iteration:
-    from vecconn.train.on_gpu import GpuLearner
-
-    # Env i adds i to the seed, and many take no more than 32 bits.
-    first = envs.reset(seed=int(result.generator.integers(2**31)))
-    learner = GpuLearner(result, envs, first)
-    return learner.iterate
-
-
-def _start_on_cpu(connector: ManualConnector, threads: Threads, result: Result) -> Iteration:
+def _start(connector: ManualConnector, threads: Threads, result: Result) -> Iteration:
     policies, generator, horizon = result.policies, result.generator, result.settings.horizon or 0
     reset_independently(connector, int(generator.integers(2**63)))
     is_new, discount = not result.history, Discount(result.settings.gamma or DEFAULT_GAMMA)

@@ -44,8 +44,6 @@ class Settings:
         vectorization_mode: As in `make_vec`.
         num_workers: As in `make_vec`.
         threads: For the default networks; by default one a CPU. The result does not depend on it.
-        cuda_graphs: For envs on a GPU: record the work once, and replay it. That is several times
-            faster for a small network, and right only if its `forward` does the same each time.
     """
 
     total_steps: int | None = None
@@ -71,7 +69,6 @@ class Settings:
     vectorization_mode: str | None = None
     num_workers: int | str | None = None
     threads: int | None = None
-    cuda_graphs: bool = False
 
     def __post_init__(self) -> None:
         values = vars(self)

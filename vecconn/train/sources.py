@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import VectorEnv
@@ -11,16 +11,12 @@ from gymnasium.vector import VectorEnv
 from vecconn.connector.manual import ManualConnector
 from vecconn.factory.make import (
     make_connector,
-    make_vec,
     per_env_options,
     runs_compiled,
     try_compiled,
 )
 from vecconn.factory.request import schola_addresses
-from vecconn.vector.base import ConnectorVectorEnv, is_on_gpu
-
-if TYPE_CHECKING:
-    from vecconn.vector.cuda import CudaVectorEnv
+from vecconn.vector.base import ConnectorVectorEnv
 
 # Many envs pass their seed to `np.random.seed`, which takes 32 bits, and some add to it first.
 _SEED_LIMIT = 2**31
@@ -39,7 +35,9 @@ def connected(
 
     With `compiles`, Python envs are compiled if they can be.
     """
-    keywords = _given(keywords)
+    keywords = {
+        name: value for name, value in keywords.items() if value is not None or name not in _OURS
+    }
     if not isinstance(env, ManualConnector | VectorEnv):
         listed = per_env_options(env, **keywords)
         num_envs = num_envs or next(map(len, listed.values()), None)
@@ -53,48 +51,10 @@ def connected(
     if isinstance(env, ConnectorVectorEnv):
         env = env.connector
     connector = env if isinstance(env, ManualConnector) else make_connector(env)
-    _refuse_arguments(connector.num_envs, num_envs, keywords)
+    if keywords or num_envs not in (None, connector.num_envs):
+        extra = ", ".join(keywords) or "num_envs"
+        raise ValueError(f"These {connector.num_envs} envs are already made, so leave out {extra}.")
     yield connector
-
-
-def _given(keywords: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: value for name, value in keywords.items() if value is not None or name not in _OURS
-    }
-
-
-def _refuse_arguments(made: int, num_envs: int | None, keywords: dict[str, Any]) -> None:
-    if keywords or num_envs not in (None, made):
-        raise ValueError(
-            f"These {made} envs are already made, so leave out {', '.join(keywords) or 'num_envs'}."
-        )
-
-
-def is_for_gpu(env: object, keywords: dict[str, Any]) -> bool:
-    return is_on_gpu(env) or keywords.get("vectorization_mode") == "cuda"
-
-
-@contextlib.contextmanager
-def on_gpu(
-    env: Any, num_envs: int | None, default: int, keywords: dict[str, Any]
-) -> Iterator["CudaVectorEnv"]:
-    """As `connected`, for envs that are on a GPU or are to be."""
-    keywords = _given(keywords)
-    if not isinstance(env, ManualConnector | VectorEnv):
-        keywords.setdefault("autoreset_mode", "SameStep")
-        with make_vec(env, num_envs or default, **keywords) as made:
-            yield made
-        return
-    from vecconn.vector.cuda import CudaVectorEnv
-
-    if not isinstance(env, CudaVectorEnv):
-        raise TypeError("On a GPU, `ppo` takes what `make_vec(..., 'cuda')` gives, unwrapped.")
-    _refuse_arguments(env.definition.num_envs, num_envs, keywords)
-    copied, env.copy = env.copy, True
-    try:
-        yield env
-    finally:
-        env.copy = copied
 
 
 def reset_independently(connector: ManualConnector, seed: int) -> Any:

@@ -16,7 +16,6 @@ from gymnasium.vector.utils import (
     create_empty_array,
 )
 
-from vecconn.backends.base import UnsupportedError
 from vecconn.backends.snapshot import Snapshot
 from vecconn.connector.manual import ManualConnector
 from vecconn.connector.state import TrainingState
@@ -27,8 +26,6 @@ from vecconn.core.infos import Info
 from vecconn.core.spaces import OBJECT, assemble, copy_tree, pick, split_rows
 
 ObservationMode = str | tuple[Space[Any], Space[Any]]
-# The key of the metadata that names the device, for envs on a GPU.
-ON_GPU = "cuda_device"
 _NO_ARGUMENTS: Any = (), {}
 StepResult = tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]
 
@@ -308,17 +305,4 @@ def check_observation_mode(mode: Any) -> None:
         raise ValueError(
             "Invalid `observation_mode`, expected: 'same' or 'different' or tuple of single and "
             f"batch observation space, actual got {mode}"
-        )
-
-
-def is_on_gpu(envs: object) -> bool:
-    """Also for a wrapper of such envs."""
-    return isinstance(envs, VectorEnv) and ON_GPU in envs.metadata
-
-
-def refuse_gpu(envs: object, user: str) -> None:
-    if is_on_gpu(envs):
-        raise UnsupportedError(
-            f"{user} works on NumPy's arrays, and these envs give tensors on a GPU. "
-            "Make them with vectorization_mode='compiled'."
         )

@@ -14,7 +14,7 @@ from vecconn.core.buffers import NO_IDS
 from vecconn.core.infos import Info
 from vecconn.core.normalization import CLIP, ReturnScaler, RunningMoments
 from vecconn.core.spaces import OBJECT, assembler, final_column, leaves_of, pick
-from vecconn.vector.base import ConnectorVectorEnv, refuse_gpu
+from vecconn.vector.base import ConnectorVectorEnv
 
 _VERSION = 1
 
@@ -23,7 +23,6 @@ class _Wrapper(VectorWrapper[Any, Any, Any, Any, Any]):
     """Keeps track of which rows hold real transitions, over anyone's vector env."""
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
-        refuse_gpu(env, type(self).__name__)
         super().__init__(env)
         self._mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._ended = np.zeros(self.num_envs, np.bool_)

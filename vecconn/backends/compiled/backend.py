@@ -9,7 +9,7 @@ import numpy as np
 from vecconn.backends.base import Traits, moves_envs
 from vecconn.backends.compiled import native_saving, saving
 from vecconn.backends.compiled.attributes import Attributes
-from vecconn.backends.compiled.driver import KernelBackend, KernelInfos, Pending
+from vecconn.backends.compiled.driver import KernelBackend, KernelInfos
 from vecconn.backends.compiled.encoding import is_data
 from vecconn.backends.compiled.plain import PlainEnvs
 from vecconn.backends.compiled.resets import Change, Resets
@@ -78,13 +78,12 @@ class CompiledBackend(KernelBackend):
         per_env: Mapping[str, Any] | None = None,
         first_id: int = 0,
         kernel: Kernel | None = None,
-        for_gpu: bool = False,
     ) -> None:
         """A batch of copies of `env`, but for the fields that `per_env` gives env by env.
 
         A `kernel` that is given is taken on trust.
         """
-        self._env, plan = env, NativePlan(env, for_gpu)
+        self._env, plan = env, NativePlan(env)
         time_limit = env.max_episode_steps if time_limit is None else time_limit
         super().__init__(plan, num_envs, time_limit, threads, first_id, kernel)
         self.traits = Traits(env.metadata, env.render_mode, True, option_fields(env))
@@ -98,13 +97,6 @@ class CompiledBackend(KernelBackend):
         super()._take_new_runner(old)
         self._resets.publish()
         self._attributes.note_new_kernel()
-
-    def pending_options(self) -> Mapping[str, Pending]:
-        return self._resets.pending
-
-    def note_steps_elsewhere(self) -> None:
-        super().note_steps_elsewhere()
-        self._resets.publish()
 
     def check_options(self, env_ids: EnvIds, options: OptionsByEnv) -> None:
         self._resets.parse(self.definition.id_array(env_ids), options, lasting=False)

@@ -2,8 +2,8 @@
 
 import abc
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -33,14 +33,7 @@ _COPIED_BYTES = 2**15
 # By default a thread joins for each this many envs.
 _ENVS_PER_DEFAULT_THREAD = 2**15
 # A new kernel plays this many envs for this many steps, in episodes of at most this length.
-TRIAL_ENVS, TRIAL_STEPS, TRIAL_LIMIT = 3, 32, 20
-
-
-class Pending(NamedTuple):
-    """The envs that a field's new values wait for, and those values."""
-
-    mask: np.ndarray
-    values: np.ndarray
+TRIAL_ENVS, _TRIAL_STEPS, TRIAL_LIMIT = 3, 32, 20
 
 
 class KernelInfos(InfoReader):
@@ -128,16 +121,8 @@ class KernelBackend(LocalBackend, Snapshots, Lending):
     def trial(self, kernel: Kernel, num_envs: int, time_limit: int) -> Trial:
         """Of a new batch with this kernel."""
 
-    def pending_options(self) -> Mapping[str, Pending]:
-        """The fields that the kernel changes at an env's next reset."""
-        return {}
-
-    def note_steps_elsewhere(self) -> None:
-        """A GPU has stepped these envs, and their columns have been copied back."""
-        self.infos.just_reset = None
-
     def _try_out(self, kernel: Kernel) -> None:
-        mismatch = self.trial(kernel, TRIAL_ENVS, TRIAL_LIMIT).play(TRIAL_STEPS, seed=0)
+        mismatch = self.trial(kernel, TRIAL_ENVS, TRIAL_LIMIT).play(_TRIAL_STEPS, seed=0)
         if mismatch is not None and not mismatch.is_limit:
             raise CompileError(
                 f"The kernel of {self.plan.title} failed its trial, and will not be used.\n"

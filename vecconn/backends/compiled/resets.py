@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vecconn.backends.compiled.attributes import Attributes
-from vecconn.backends.compiled.driver import Pending
 from vecconn.backends.compiled.state import BatchState
 from vecconn.backends.compiled.storage import address_of
 from vecconn.backends.compiled.streams import Streams
@@ -22,6 +21,11 @@ class Change(NamedTuple):
     name: str
     env_ids: np.ndarray
     values: Sequence[object] | np.ndarray
+
+
+class Pending(NamedTuple):
+    mask: np.ndarray
+    values: np.ndarray
 
 
 class Resets:

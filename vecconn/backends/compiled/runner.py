@@ -11,7 +11,6 @@ import numpy as np
 from vecconn.backends.compiled.python_calls import PythonCalls
 from vecconn.backends.compiled.storage import Storage, address_of
 from vecconn.backends.protocols import Stepper
-from vecconn.compiler.errors import Place
 from vecconn.compiler.launcher import control
 from vecconn.compiler.launcher.plan import Column
 from vecconn.compiler.loading import loaded, runtime
@@ -33,10 +32,6 @@ class Runner:
 
     Args:
         columns: The arrays of the plan's columns, by name.
-
-    Attributes:
-        arrays: By name, the array of each column.
-        shared: By name, the array of each shared field.
     """
 
     def __init__(self, storage: Storage, columns: Mapping[str, np.ndarray], threads: int) -> None:
@@ -58,8 +53,6 @@ class Runner:
         blocks[:, control.END_TILE] = blocks[:, control.NEXT_TILE] = ends
         # The kernel holds raw addresses, so the arrays must be kept alive here.
         self._kept: dict[object, object] = {"storage": storage}
-        self.arrays: dict[str, np.ndarray] = {}
-        self.shared: dict[str, np.ndarray] = {}
         self._link(storage, {**columns, **storage.columns})
         run = partial(runtime().run, address_of(words))
         wake_locks, stop = [threading.Lock() for _ in range(threads - 1)], threading.Event()
@@ -98,19 +91,13 @@ class Runner:
     def point(self, column: Column, array: np.ndarray) -> None:
         """Use this array for a column."""
         place = self._places[column.name]
-        self.arrays[column.name] = array
+        self._kept[column.name] = array
         self._words[place], self._words[place + 1] = address_of(array), column.stride
 
     def set_alike(self, column: Column, alike: bool) -> None:
         """If all entries of a column that is only read are alike, one tile serves all."""
         if column.role == "input":
             self._words[self._places[column.name] + 1] = 0 if alike else column.stride
-
-    def is_alike(self, column: Column) -> bool:
-        return self._words[self._places[column.name] + 1] == 0
-
-    def uniform(self, name: str) -> int:
-        return self._words[self._places[name]]
 
     def set_uniform(self, name: str, word: int) -> None:
         self._words[self._places[name]] = word
@@ -122,7 +109,7 @@ class Runner:
 
     def share(self, name: str, data: np.ndarray) -> None:
         """Use this contiguous array for a shared field."""
-        self.shared[name] = data
+        self._kept[f"shared.{name}"] = data
         steps = [int(np.prod(data.shape[axis:])) for axis in range(1, data.ndim)]
         for leaf, word in enumerate([address_of(data), *data.shape, *steps]):
             self.set_uniform(f"self.{name}.{leaf}", word)
@@ -147,23 +134,17 @@ class Runner:
     def error(self, first_id: int) -> BaseException:
         """The exception of the command that has just failed."""
         env = int(self.words[control.FAILED_ENV])
-        status = int(self.words[control.FAILURE])
-        failure = self.kernel.failure_of(status)
+        failure, place = self.kernel.failure_of(int(self.words[control.FAILURE]))
         made = self._python_calls.take_error(env, failure.cls)
         error = failure.cls(*failure.arguments) if failure.arguments is not None else made
         assert error is not None
-        return with_place(error, first_id + env, self.kernel.place_of(status))
-
-
-def with_place(error: BaseException, env: int, place: Place | None) -> BaseException:
-    """Say where it was raised, in its message if that is plain text."""
-    line = f"\n{place}" if place else ""
-    has_message = len(error.args) == 1 and isinstance(error.args[0], str)
-    if has_message and type(error).__module__ == "builtins" and not isinstance(error, KeyError):
-        error.args = (f"{error.args[0]} (in env {env}){line}",)
-    else:
-        error.add_note(f"Raised in env {env}.{line}")
-    return error
+        where = f"(in env {first_id + env})"
+        has_message = len(error.args) == 1 and isinstance(error.args[0], str)
+        if has_message and type(error).__module__ == "builtins" and not isinstance(error, KeyError):
+            error.args = (f"{error.args[0]} {where}" + (f"\n{place}" if place else ""),)
+            return error
+        error.add_note(f"Raised in env {first_id + env}." + (f"\n{place}" if place else ""))
+        return error
 
 
 def _run_with_helpers(run: Run, wake_locks: list[threading.Lock], frame: int, command: int) -> int:

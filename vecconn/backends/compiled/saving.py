@@ -169,8 +169,3 @@ def put_back(saved: Snapshot, batch: Batch, more: Mapping[str, ByEnv]) -> None:
     batch.schedule.seeds, batch.schedule.options = {}, more.get("options", {})
     seeds = dict(saved.header["schedules"])
     batch.streams.set_seeds(list(seeds), list(seeds.values()))
-
-
-def has_schedule(saved: Snapshot, state: BatchState) -> bool:
-    """Whether `set_seeds` or `set_options` has left it something that needs Python to give out."""
-    return bool(saved.header.get("schedules") or contents_of(saved, state)[1].get("options"))

@@ -40,7 +40,7 @@ class Storage:
         plain: The column of each attribute that is a number or an array with a shape of its own.
         structured: The names of the others. They may refer to each other, so they move together.
         on_heap: Those of them that have no small array in a column.
-        constants: By address, the objects of the pool. `pool_image` is their memory.
+        constants: By address, the objects of the pool.
     """
 
     def __init__(self, plan: Plan, kernel: Kernel, streams: np.ndarray) -> None:
@@ -73,8 +73,8 @@ class Storage:
         writer = Writer(None)
         with deep_recursion():
             entries = [writer.write(value, node)[0] for value, node in self.kernel.pool]
-        self.pool_image = writer.image()
-        start = address_of(self.pool_image)
+        self._pool_image = writer.image()
+        start = address_of(self._pool_image)
 
         def absolute(address: int) -> int:
             return address + start if type(address) is Relative else address
@@ -88,11 +88,6 @@ class Storage:
             self._placed[key].address: value for key, (value, _) in writer.placed.items()
         }
         self.constant_ids = writer.placed.keys()
-
-    def large_constants(self) -> list[np.ndarray]:
-        """The arrays of the pool that the code reads where they are."""
-        arrays = ((at, each) for at, each in self.constants.items() if isinstance(each, np.ndarray))
-        return [array for at, array in arrays if at == address_of(array)]
 
     # Plain attributes.
 
@@ -174,14 +169,6 @@ class Storage:
             _lend(self._heaps, slice(None), starts, chunks.strides[0])
         self._put_words(image, slice(None), starts, streams)
 
-    def take_heaps(self, chunks: np.ndarray, sizes: np.ndarray) -> None:
-        """Replace each env's heap with a row, of which so many bytes are in use."""
-        _release(self._heaps)
-        self._lent.clear()
-        self._lent[None], starts = chunks, Writer.starts(chunks).astype(np.int64)
-        chunks[:, arenas.END], chunks[:, arenas.IS_LENT] = starts + sizes, 1
-        _lend(self._heaps, slice(None), starts, sizes)
-
     def _put_words(self, image: Image, rows: int | slice, starts: Words, streams: Words) -> None:
         for name, word in image.words.items():
             column = self.columns[name]
@@ -192,7 +179,7 @@ class Storage:
             column[rows] = base + (word & (1 << 8 * column.itemsize) - 1)
 
 
-def _lend(heaps: Any, rows: int | slice, starts: Words, size: Words) -> None:
+def _lend(heaps: Any, rows: int | slice, starts: Words, size: int) -> None:
     """Make empty arenas hold full chunks."""
     heaps[rows, arenas.NEWEST], heaps[rows, arenas.TOTAL] = starts, size
     heaps[rows, arenas.CURSOR] = heaps[rows, arenas.LIMIT] = starts + size

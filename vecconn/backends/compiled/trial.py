@@ -127,7 +127,7 @@ class Trial:
     """
 
     def __init__(self, compiled: Backend, plain: PlainEnvs) -> None:
-        self.compiled, self._envs, self._plain = compiled, plain, plain.backend
+        self._compiled, self._envs, self._plain = compiled, plain, plain.backend
         self._plain.buffers.mode = compiled.buffers.mode
         self.episodes = 0
 
@@ -137,13 +137,13 @@ class Trial:
             for step in range(steps + 1):
                 actions = None if must_reset else random_actions(self._plain, seed + step)
                 errors = [
-                    _error_of(each, actions, seed + step) for each in (self._plain, self.compiled)
+                    _error_of(each, actions, seed + step) for each in (self._plain, self._compiled)
                 ]
                 when = f"step {step}" if step else "the first reset"
                 self.episodes += int(self._plain.buffers.completed.sum())
                 if not self._envs.was_repeatable():
                     self._envs.compare_state(np.inf)
-                    plain, compiled = self._plain.buffers, self.compiled.buffers
+                    plain, compiled = self._plain.buffers, self._compiled.buffers
                     must_reset = any(errors) or not np.array_equal(plain.done, compiled.done)
                     continue
                 if type(errors[0]) is not type(errors[1]) and not _is_subclass(*errors):
@@ -154,7 +154,7 @@ class Trial:
                     # An env that fails stops the others of a plain batch, not of a compiled one.
                     self._envs.compare_state(np.inf)
                 elif found := self._envs.compare_state(TOLERANCE) or results_differ(
-                    self._plain, self.compiled, TOLERANCE
+                    self._plain, self._compiled, TOLERANCE
                 ):
                     return Mismatch(_differs(found[0], when, found[1]))
         return None

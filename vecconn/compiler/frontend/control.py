@@ -133,7 +133,6 @@ class Control(Frame):
         for operation in self.flow.blocks[offset].operations:
             self.operation = operation
             self.place = None if self.is_hidden else operation.place
-            self.specialisation.users_place = self.place or self.specialisation.asked_at
             try:
                 self.execute(operation)
             except UnreachableError:

@@ -153,8 +153,7 @@ class Frame(Builder, abc.ABC):
         return site.keys
 
     def allocate(self, item: Site | ir.Primitive, count: ir.Atom = ir.ONE) -> ir.Atom:
-        allocation = ir.Allocate(item, place=self.specialisation.users_place)
-        pointer = self.block.add(allocation, "ptr", count)
+        pointer = self.block.add(ir.Allocate(item), "ptr", count)
         missing = self.compute("icmp eq", "i1", pointer, ir.Literal("ptr", 0))
         self.fail_if(missing, MemoryError, "The env needs more memory than its limit")
         return pointer

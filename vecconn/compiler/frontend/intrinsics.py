@@ -273,8 +273,7 @@ def _call_python(
     frame.specialisation.python_calls[number] = None
     context = [frame.block.add(ir.ReadSlot(ir.Slot(n, "i64")), "i64") for n in ("python", "env")]
     given = *context, ir.literal("i64", number), *passed.atoms, *returned.atoms
-    call = ir.External(None, frame.specialisation.users_place)
-    return frame.block.add(call, "i64", *given), returned
+    return frame.block.add(ir.External(None), "i64", *given), returned
 
 
 def report(frame: Frame, cls: Value, arguments: Value) -> None:
@@ -392,7 +391,7 @@ def _machine(frame: Frame, cls: Value, instruction: Value, *operands: Value) -> 
 def _external(frame: Frame, cls: Value, function: Value, *operands: Value) -> Value:
     atoms = list(map(frame.atom, operands))
     if class_of(function.type) is str:
-        operation = ir.External(_given(function), frame.specialisation.users_place)
+        operation = ir.External(_given(function))
     else:
         operation, atoms = ir.External(None), [frame.atom(function), *atoms]
     if _given(cls) is None:

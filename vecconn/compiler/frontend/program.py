@@ -62,8 +62,6 @@ class Specialisation(Fact):
 
     Attributes:
         parent: The one whose call first asked for this.
-        asked_at: The user's line that led to that call.
-        users_place: The innermost line of the user's that is being typed, or that led here.
         is_reentered: Whether a function that it calls has asked for it again.
         sites: Those of the objects that it makes, by the operation that makes them.
         python_places: The lines of its own that call Python, for more than an error's message.
@@ -76,9 +74,6 @@ class Specialisation(Fact):
         self.body, self.types, self.parent = body, tuple(types), parent
         self.is_library = is_ours(body.outermost)
         self.function = ir.Function(body.code.co_qualname, outlined=body.code in registry.OUTLINED)
-        self.asked_at: Place | None = parent.users_place if parent else None
-        self.users_place: Place | None = self.asked_at
-        self.function.place = self.asked_at
         self.summary = Summary()
         self.returned: Type = NEVER
         self.stale, self.active, self.recursive = True, False, False

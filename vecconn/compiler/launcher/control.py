@@ -32,11 +32,3 @@ CHANGE_WORDS = 4
 NEXT_ROWS, STOP_ROWS, ROWS, STREAMS, SEEDS, SEEDS_USED, IS_SEEDED = range(7)
 # A tile's failure is its status, and above that its row counted down, so the first is the largest.
 ROW_SHIFT = 32
-
-# A move of heaps to or from a GPU. `IMAGE` has a row of `IMAGE_BYTES` for each heap, which is to be
-# at `TARGET`, with rows of `TARGET_BYTES`. A region is other memory that moves too.
-MOVED_HEAPS, MOVED_ROOTS, NUM_MOVED_ROOTS, IMAGE, IMAGE_BYTES = range(5)
-TARGET, TARGET_BYTES, REGIONS, NUM_REGIONS = range(5, 9)
-MOVE_WORDS = 9
-REGION_START, REGION_STOP, REGION_TARGET = range(3)
-REGION_WORDS = 3

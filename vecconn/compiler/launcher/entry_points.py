@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from vecconn.compiler.launcher import heaps, relocation, tapes, threads
+from vecconn.compiler.launcher import heaps, tapes, threads
 from vecconn.compiler.library.primitives import external
 from vecconn.compiler.library.random import seeding
 
@@ -29,9 +29,6 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
     "release": _for_python(heaps.release),
     "gather_tapes": _for_python(tapes.gather),
     "release_tapes": _for_python(tapes.release),
-    "compact_heaps": _for_python(relocation.compact),
-    "gather_heaps": _for_python(relocation.gather),
-    "relocate_heaps": _for_python(relocation.relocate),
     "run_range": threads.run_range,
     "grow": heaps.grow,
 }

@@ -4,8 +4,6 @@ The collector copies what the env's attributes reach into one new chunk, breadth
 follows what is alive and not what was dropped.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from vecconn.compiler.library.primitives import external, memory_at
@@ -111,47 +109,28 @@ def _forward(place: int, chunks: int, free: int) -> int:
     return free
 
 
-@unchecked
-def visit_pointers(at: int, visit: Callable[[int, int], int], carried: int) -> tuple[int, int]:
-    """Call `carried = visit(place, carried)` for each pointer of the object with its header `at`.
-
-    Returns where the next object is, and `carried`.
-    """
-    header = int(words_at(at)[0])
-    words, stride, pointers = header >> 32, header >> 16 & 0xFFFF, header & 0xFFFF
-    item = 0
-    while pointers and item + stride <= words:
-        for pointer in range(pointers):
-            carried = visit(at + 8 * (1 + item + pointer), carried)
-        item += stride
-    return at + 8 * (words + 1), carried
-
-
-@unchecked
-def evacuate(chunks: int, start: int, roots: int, num_roots: int, env: int) -> int:
-    """Move what is alive to `start`, and return where it ends.
-
-    `roots` has the addresses of the columns that hold pointers.
-    """
-    scan = free = start
-    for root in range(num_roots):
-        free = _forward(int(words_at(roots)[root]) + 8 * env, chunks, free)
-    while scan < free:
-        scan, free = visit_pointers(scan, lambda place, end: _forward(place, chunks, end), free)
-    return free
-
-
 @outlined
 @unchecked
 def collect(address: int, roots: int, num_roots: int, env: int) -> None:
+    """`roots` has the addresses of the columns that hold pointers."""
     arena = words_at(address)
     old, size = int(arena[NEWEST]), int(arena[TOTAL])
     arena[CROWDED] = 0
     chunk = _new_chunk(size, 0) if size >= arena[NEXT_COLLECTION] else 0
     if not chunk:
         return
-    start = chunk + CHUNK_HEADER
-    free = evacuate(old, start, roots, num_roots, env)
+    scan = free = start = chunk + CHUNK_HEADER
+    for root in range(num_roots):
+        free = _forward(int(words_at(roots)[root]) + 8 * env, old, free)
+    while scan < free:
+        header = int(words_at(scan)[0])
+        words, stride, pointers = header >> 32, header >> 16 & 0xFFFF, header & 0xFFFF
+        item = 0
+        while pointers and item + stride <= words:
+            for pointer in range(pointers):
+                free = _forward(scan + 8 * (1 + item + pointer), old, free)
+            item += stride
+        scan += 8 * (words + 1)
     _free(old)
     room = min((free - start) * (1 + _ROOM) + _SLACK, size)
     words_at(chunk)[END] = arena[LIMIT] = start + room

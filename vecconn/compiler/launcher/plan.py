@@ -119,7 +119,6 @@ class Plan:
     """The interface of a kernel: the columns that some spaces need.
 
     Attributes:
-        for_gpu: Whether the kernel is to have code for a GPU too.
         observations: The columns of the observation's leaves, but for those that hold objects.
         per_env: The columns for an env's seeds and the like, which `Buffers` does not have.
         typed: The attributes that keep a declared dtype.
@@ -130,9 +129,8 @@ class Plan:
 
     numpy_actions = False
 
-    def __init__(self, title: str, components: Components, agents: Agents, for_gpu: bool) -> None:
+    def __init__(self, title: str, components: Components, agents: Agents) -> None:
         self.title, self.components, self.agents = title, components, agents
-        self.for_gpu = for_gpu
         self.typed: dict[str, Declared] = {}
         self.shared: dict[str, tuple[np.dtype[np.generic], int]] = {}
         self.structural: set[str] = set()
@@ -177,8 +175,7 @@ class Plan:
     def key(self) -> str:
         """All of the plan that a kernel depends on."""
         bounds = [np.asarray(leaf.integer_range()).tolist() for leaf in self.action_leaves]
-        fields = self.typed, self.shared, sorted(self.structural)
-        return repr((self.interface, bounds, fields, self.for_gpu))
+        return repr((self.interface, bounds, self.typed, self.shared, sorted(self.structural)))
 
     def _refuse(self, reason: str) -> CompileError:
         return CompileError(
@@ -228,9 +225,9 @@ class Plan:
 class NativePlan(Plan):
     """For a `@vecconn.compiled` class, with one choice of its structural options."""
 
-    def __init__(self, env: base.Environment, for_gpu: bool = False) -> None:
+    def __init__(self, env: base.Environment) -> None:
         self.env, agents = env, base.agents_of(env)
-        super().__init__(type(env).__name__, Components({"": env}, env._arguments), agents, for_gpu)
+        super().__init__(type(env).__name__, Components({"": env}, env._arguments), agents)
         if type(env).seed is not base.Environment.seed:
             raise self._refuse("it overrides `seed`; draw from `self.np_random` in `reset`")
         for name, field in env._fields.items():
@@ -267,11 +264,10 @@ class GymnasiumPlan(Plan):
         components: Components,
         agents: Agents,
         sample_resets: Callable[[CompileError], Mapping[str, Sequence[object]]],
-        for_gpu: bool = False,
     ) -> None:
         self.objects: list[str] = []
         self.sample_resets = sample_resets
-        super().__init__(title, components, agents, for_gpu)
+        super().__init__(title, components, agents)
         self.per_env.append(self._add("was_reset", (), np.dtype(np.bool_), "memory"))
         for what in ["info", *self.objects]:
             for moment in (STEP, RESET):
@@ -281,11 +277,6 @@ class GymnasiumPlan(Plan):
 
     def _leaf(self, name: str, space: spaces.Space[object], role: Role) -> Leaf:
         if role == "output" and leaves_of(space)[0].dtype is OBJECT:
-            if self.for_gpu:
-                raise CompileError(
-                    f"{self.title} cannot run on a GPU: its {name} is a {space}, which no tensor "
-                    "holds. Leave that part out with a wrapper, such as `FilterObservation`."
-                )
             self.objects.append(name)
             return Leaf(name, (), object)
         return super()._leaf(name, space, role)

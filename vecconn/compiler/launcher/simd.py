@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from vecconn.compiler import graphs, ir
-from vecconn.compiler.launcher.binding import STAGED_ITEMS
 from vecconn.compiler.launcher.plan import STREAM_SLOT, Column
+from vecconn.compiler.launcher.tiles import STAGED_ITEMS
 from vecconn.compiler.optimise import placement
 
 _SCALAR_ONLY = (

@@ -65,7 +65,7 @@ def _take_seed(schedule: int, env: int) -> None:
 
 
 @unchecked
-def take_change(change: int, env: int) -> None:
+def _take_change(change: int, env: int) -> None:
     parts = words_at(change)
     mask, size = memory_at(int(parts[c.CHANGE_MASK]), np.bool_), int(parts[c.CHANGE_BYTES])
     if mask[env]:
@@ -85,7 +85,7 @@ def _prepare(words: int, first: int, ids: int, count: int) -> None:
         if schedule and flags[env] != c.FLAGGED_AND_SEEDED:
             _take_seed(schedule, env)
         for change in range(_get(words, c.NUM_CHANGES)):
-            take_change(_get(words, c.CHANGES) + 8 * c.CHANGE_WORDS * change, env)
+            _take_change(_get(words, c.CHANGES) + 8 * c.CHANGE_WORDS * change, env)
 
 
 @unchecked

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import re
 import threading
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
-LOCK = threading.RLock()
+_LOCK = threading.RLock()
 _FAST_CALL = 0x80
 
 
@@ -37,7 +36,7 @@ def _target_machine(level: int) -> llvm.TargetMachine:
     return target.create_target_machine(name, features, level, relocation, "jitdefault", jit=True)
 
 
-def optimise(
+def _optimise(
     module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int, vectorise: bool
 ) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=level)
@@ -46,33 +45,24 @@ def optimise(
     builder.getModulePassManager().run(module, builder)
 
 
-def parsed(text: str, machine: llvm.TargetMachine, context: llvm.ContextRef) -> llvm.ModuleRef:
+def _parsed(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     target = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"'
-    module = llvm.parse_assembly(f"{target}\n{text}", context)
+    module = llvm.parse_assembly(f"{target}\n{text}", llvm.create_context())
     module.verify()
     return module
-
-
-def simplified(text: str) -> str:
-    """Optimised for no processor in particular. Loops that copy or clear are now single calls."""
-    with LOCK:
-        machine = _target_machine(2)
-        module = parsed(text, machine, llvm.create_context())
-        optimise(module, machine, 2, vectorise=False)
-        return re.sub(r"^(target|source_filename) .*$", "", str(module), flags=re.MULTILINE)
 
 
 def compile_text(
     text: str, externals: Iterable[str], level: int = 3, for_simd: bool = False
 ) -> tuple[MachineCode, str]:
     """Returns the optimised text too."""
-    with LOCK:
+    with _LOCK:
         machine = _target_machine(level)
-        module = parsed(text, machine, llvm.create_context())
+        module = _parsed(text, machine)
         if for_simd and level > 1:
             # Small arrays reach registers only after their loops are unrolled, which is too late.
-            optimise(module, machine, 2, vectorise=False)
-        optimise(module, machine, level, vectorise=level > 1)
+            _optimise(module, machine, 2, vectorise=False)
+        _optimise(module, machine, level, vectorise=level > 1)
         # The vectoriser has only now made its calls of the rare functions.
         finish = llvm.create_new_module_pass_manager()
         finish.add_always_inliner_pass()
@@ -83,10 +73,10 @@ def compile_text(
 
 def compile_explicit(text: str) -> MachineCode:
     """For code whose vectors and unrolling are written out, and which LLVM had better leave."""
-    with LOCK:
+    with _LOCK:
         machine = _target_machine(2)
-        module = parsed(text, machine, llvm.create_context())
-        optimise(module, machine, 1, vectorise=False)
+        module = _parsed(text, machine)
+        _optimise(module, machine, 1, vectorise=False)
         return MachineCode(machine.emit_object(module), ())
 
 
@@ -105,7 +95,7 @@ class Loaded:
     """Machine code in this process. Its addresses are valid while this lives."""
 
     def __init__(self, code: MachineCode) -> None:
-        with LOCK:
+        with _LOCK:
             for name in code.externals:
                 llvm.add_symbol(name, _address_of_symbol(name))
             empty = llvm.parse_assembly("")
@@ -116,7 +106,7 @@ class Loaded:
         self._definitions: list[_MethodDefinition] = []
 
     def address(self, name: str) -> int:
-        with LOCK:
+        with _LOCK:
             return int(self._engine.get_function_address(name))
 
     def builtin(self, name: str) -> Callable[..., int]:

@@ -35,7 +35,9 @@ define internal ptr @allocate(ptr %arena, i64 %grow, i64 %words, i64 %header, i1
   %full = icmp ugt i64 %end, %limit
   br i1 %full, label %slow, label %fast, !prof {_RARELY}
 slow:
-  %grown = call i64 @grow_arena(ptr %arena, i64 %grow, i64 %size)
+  %function = inttoptr i64 %grow to ptr
+  %address = ptrtoint ptr %arena to i64
+  %grown = call i64 %function(i64 %address, i64 %size) cold
   %none = icmp eq i64 %grown, 0
   br i1 %none, label %failed, label %fast
 failed:
@@ -52,14 +54,6 @@ fast:
   ret ptr %first
 }}
 """
-_GROWS = """
-define internal i64 @grow_arena(ptr %arena, i64 %grow, i64 %size) alwaysinline {
-  %function = inttoptr i64 %grow to ptr
-  %address = ptrtoint ptr %arena to i64
-  %grown = call i64 %function(i64 %address, i64 %size) cold
-  ret i64 %grown
-}"""
-_CANNOT_GROW = "define internal i64 @grow_arena(ptr, i64, i64) alwaysinline { ret i64 0 }"
 
 
 def result_type(function: ir.Function) -> str:
@@ -71,30 +65,22 @@ class Module:
 
     Args:
         errors: The class of each error, by its number from 1.
-        exports_tables: Whether a loader can ask where the tables are.
-        can_grow: Whether a full arena asks for more memory.
 
     Attributes:
         externals: The names of the C functions that the code calls.
         lines: Other definitions may be added.
-        tables: The name of each.
     """
 
-    def __init__(
-        self,
-        errors: Sequence[type[BaseException]] = (),
-        exports_tables: bool = False,
-        can_grow: bool = True,
-    ) -> None:
-        self.errors, self._linkage = errors, "" if exports_tables else "private"
-        self.lines = [_PREAMBLE, _GROWS if can_grow else _CANNOT_GROW]
+    def __init__(self, errors: Sequence[type[BaseException]] = ()) -> None:
+        self.errors = errors
+        self.lines = [_PREAMBLE]
         self.externals: dict[str, str] = {}
         self.computer = Computer(for_simd=False)
         self.has_simd = False
         self.names: dict[ir.Function, str] = {}
         self.slots: dict[ir.Slot, int] = {}
         self._used: dict[ir.Function, set[ir.Slot]] = {}
-        self.tables: dict[ir.Table, str] = {}
+        self._tables: dict[ir.Table, str] = {}
         self._aliases: dict[Hashable, str] = {}
         self._wrappers: dict[str, ir.Function] = {}
 
@@ -127,13 +113,10 @@ class Module:
         kinds = [parameter.primitive for parameter in function.blocks[0].parameters]
         parameters = [f"{kind} %p{position}" for position, kind in enumerate(kinds)]
         arguments = ", ".join(["ptr null", *parameters])
-        call = f"call {result_type(function)} {self.names[function]}({arguments})"
-        heading = f"@{name}({', '.join(parameters)}) nounwind"
-        if not function.results:
-            return f"define void {heading} {{\n{call}\nret void\n}}"
         (result,) = function.results
         return (
-            f"define {result} {heading} {{\n%all = {call}\n"
+            f"define {result} @{name}({', '.join(parameters)}) nounwind {{\n"
+            f"%all = call {result_type(function)} {self.names[function]}({arguments})\n"
             f"%result = extractvalue {result_type(function)} %all, 1\nret {result} %result\n}}"
         )
 
@@ -141,18 +124,16 @@ class Module:
         return 8 * self.slots.setdefault(slot, len(self.slots))
 
     def table(self, table: ir.Table) -> str:
-        if table not in self.tables:
+        if table not in self._tables:
             item = in_memory(table.item)
             texts = [
                 self.table(each) if isinstance(each, ir.Table) else literal_text(each)
                 for each in table.items
             ]
-            self.tables[table] = name = f"@table_{len(self.tables)}"
+            self._tables[table] = name = f"@table.{len(self._tables)}"
             items = ", ".join(f"{item} {text}" for text in texts)
-            self.lines.append(
-                f"{name} = {self._linkage} constant [{len(texts)} x {item}] [{items}]"
-            )
-        return self.tables[table]
+            self.lines.append(f"{name} = private constant [{len(texts)} x {item}] [{items}]")
+        return self._tables[table]
 
     def alias_class(self, key: Hashable) -> str:
         """The tag which tells LLVM that accesses under different keys never overlap."""

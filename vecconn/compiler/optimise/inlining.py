@@ -50,8 +50,7 @@ class Inliner:
         """With `whole`, every call that can be is inlined."""
         if function not in self._copies:
             made = ir.Function(function.name, [], function.results, function.outlined)
-            made.too_deep, made.place = function.too_deep, function.place
-            self._copies[function] = made
+            self._copies[function], made.too_deep = made, function.too_deep
             parameters = function.blocks[0].parameters
             entry = ir.Block(tuple(ir.Variable(each.primitive) for each in parameters))
             returns, failures = _Expansion(self, function, whole).run(entry, entry.parameters)

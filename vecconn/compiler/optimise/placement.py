@@ -184,7 +184,7 @@ def place(entries: Sequence[ir.Function], outside: Outside, fields: Collection[A
         operation = allocation.instruction.operation
         assert isinstance(operation, ir.Allocate)
         region = "heap" if bit & kept else "stack" if bit & stack else "scratch"
-        allocation.instruction.operation = ir.Allocate(operation.item, region, operation.place)  # type: ignore[arg-type]
+        allocation.instruction.operation = ir.Allocate(operation.item, region)  # type: ignore[arg-type]
     choices.separate(pointers, stack)
 
 

@@ -88,10 +88,7 @@ class TorchNetwork(Network):
         # Used only if the module gives means alone.
         self._log_std = torch.nn.Parameter(torch.zeros(actions.shape.reals, device=self.device))
         self._trained = [*module.parameters(), self._log_std]
-        self._rate, is_on_gpu = torch.zeros((), device=self.device), self.device.type == "cuda"
-        self._adam = torch.optim.Adam(
-            self._trained, betas=BETAS, eps=EPSILON, fused=True, capturable=is_on_gpu
-        )
+        self._adam = torch.optim.Adam(self._trained, betas=BETAS, eps=EPSILON, fused=True)
         module.eval()
 
     def run(
@@ -164,7 +161,7 @@ class TorchNetwork(Network):
         call.set(
             {**self._actions.arguments(), "pieces": 1, "first_sample": 0, "statistics": statistics}
         )
-        with self.training(rate):
+        with self._training(rate):
             for number, (start, stop) in enumerate(itertools.pairwise(bounds)):
                 # Past the rollout's end, a sequence repeats its first step, which counts as none.
                 steps = order[start:stop] + rows * np.arange(length)[:, None]
@@ -177,34 +174,28 @@ class TorchNetwork(Network):
                 outputs = torch.cat(found) if length > 1 else found[0]
                 call.set({"inverse_sizes": inverse_sizes[number:]})
                 gradient = _loss_gradient(call, batch, steps.ravel(), is_real.ravel(), outputs)
-                if not self.descend(
-                    outputs, self._tensor(gradient), settings.max_gradient_norm
-                ).isfinite():
+                if not self._descend(outputs, gradient, settings.max_gradient_norm):
                     statistics += np.nan
                     break
         return statistics[: len(loss.STATISTICS)]
 
     @contextlib.contextmanager
-    def training(self, rate: float) -> Iterator[None]:
-        group = self._adam.param_groups[0]
-        # A CUDA graph can follow a tensor's changes, and not a number's.
-        group["lr"] = self._rate.fill_(rate) if group["capturable"] else rate
+    def _training(self, rate: float) -> Iterator[None]:
+        self._adam.param_groups[0]["lr"] = rate
         self.module.train()
         try:
             yield
         finally:
             self.module.eval()
 
-    def descend(
-        self, outputs: "torch.Tensor", gradient: "torch.Tensor | None", max_norm: float
-    ) -> "torch.Tensor":
-        """One step of Adam, unless the gradient's norm, which this returns, is not finite."""
+    def _descend(self, outputs: "torch.Tensor", gradient: np.ndarray, max_norm: float) -> bool:
+        """One step of Adam, if the gradient is finite. Returns whether it was."""
         self._adam.zero_grad()
-        outputs.backward(gradient)
-        norm = torch.nn.utils.clip_grad_norm_(self._trained, max_norm)
-        self._adam.found_inf = (~norm.isfinite()).float()  # As `GradScaler` tells it to skip.
-        self._adam.step()
-        return norm
+        outputs.backward(self._tensor(gradient))
+        is_finite = bool(torch.nn.utils.clip_grad_norm_(self._trained, max_norm).isfinite())
+        if is_finite:
+            self._adam.step()
+        return is_finite
 
     def state(self) -> dict[str, np.ndarray]:
         moments = self._adam.state_dict()["state"]

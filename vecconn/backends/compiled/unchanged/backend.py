@@ -102,9 +102,6 @@ class GymnasiumBackend(KernelBackend):
             self.schedule.options or self.runner.kernel.python_reset or has_large_seeds
         )
 
-    def note_steps_elsewhere(self) -> None:
-        self.infos.set_aside()
-
     # Steps.
 
     def step(self, actions: object, frame: Frame) -> None:

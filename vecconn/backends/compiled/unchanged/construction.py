@@ -72,9 +72,7 @@ class Construction:
         first_samples: What the first few envs hold where they differ from the prototype.
     """
 
-    def __init__(
-        self, factories: Sequence[Factory], first_id: int = 0, for_gpu: bool = False
-    ) -> None:
+    def __init__(self, factories: Sequence[Factory], first_id: int = 0) -> None:
         self._first_id, self._later = first_id, _made(factories, first_id)
         self.holder, *self._early = itertools.islice(self._later, _SAMPLED_ENVS)
         for env, holder in enumerate(self._early, 1):
@@ -90,7 +88,7 @@ class Construction:
         spaces = deepcopy((outer.observation_space, outer.action_space))
         agents = {SINGLE_AGENT: InteractionDefinition(*spaces)}
         title = type(layers_of(outer)[-1]).__name__
-        self.plan = GymnasiumPlan(title, prototype.components, agents, self._sample_resets, for_gpu)
+        self.plan = GymnasiumPlan(title, prototype.components, agents, self._sample_resets)
 
     def _refuse_reuse(self, env: int, holder: Holder) -> None:
         if holder.env.unwrapped is self.holder.env.unwrapped:

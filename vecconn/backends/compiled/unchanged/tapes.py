@@ -31,15 +31,34 @@ class _Layout(NamedTuple):
     form: tape.Form
 
 
-class Forms:
-    """Sorts tapes by their forms. `constants` are those of the kernel that wrote them."""
+class Tapes:
+    """One tape for each env. `headers` is their column."""
 
-    def __init__(self, constants: Sequence[object], holds_infos: bool) -> None:
-        self._constants, self._holds_infos = constants, holds_infos
+    def __init__(self, headers: np.ndarray, holds_infos: bool) -> None:
+        self._headers, self._holds_infos = headers, holds_infos
+        self.lengths, self.changed = headers[:, tape.LENGTH], headers[:, tape.CHANGED]
+        self._constants: Sequence[object] = ()
         self._layouts: dict[int, list[_Layout]] = {}
+        self.close = weakref.finalize(self, _release, headers)
 
-    def groups(self, rows: np.ndarray, block: np.ndarray, lengths: np.ndarray) -> list[Group]:
-        """`block` has the tape of each of these envs, and none is empty."""
+    def start(self, constants: Sequence[object]) -> None:
+        """Empty them, for a kernel that refers to these constants."""
+        _release(self._headers)
+        self._constants, self._layouts = constants, {}
+
+    def forget(self, env: int) -> None:
+        """Whatever is written next counts as a change."""
+        _release(self._headers[env : env + 1])
+
+    def groups(self, rows: np.ndarray) -> list[Group]:
+        """For some envs, in order, none of whose tapes is empty."""
+        if not len(rows):
+            return []
+        headers = self._headers.take(rows, 0)
+        lengths = headers[:, tape.LENGTH]
+        block = np.zeros((len(rows), lengths.max()), np.int64)
+        block[0, 0] = block.shape[1]
+        runtime().gather_tapes(address_of(headers), len(rows), address_of(block))
         found: list[Group] = []
         while True:
             positions, words, form = self._layout_of(block[0, : lengths[0]])
@@ -61,36 +80,6 @@ class Forms:
             self._layouts = {}
         known.append(_Layout(positions, words[positions], form))
         return known[-1]
-
-
-class Tapes:
-    """One tape for each env. `headers` is their column."""
-
-    def __init__(self, headers: np.ndarray, holds_infos: bool) -> None:
-        self._headers, self._holds_infos = headers, holds_infos
-        self.lengths, self.changed = headers[:, tape.LENGTH], headers[:, tape.CHANGED]
-        self._forms = Forms((), holds_infos)
-        self.close = weakref.finalize(self, _release, headers)
-
-    def start(self, constants: Sequence[object]) -> None:
-        """Empty them, for a kernel that refers to these constants."""
-        _release(self._headers)
-        self._forms = Forms(constants, self._holds_infos)
-
-    def forget(self, env: int) -> None:
-        """Whatever is written next counts as a change."""
-        _release(self._headers[env : env + 1])
-
-    def groups(self, rows: np.ndarray) -> list[Group]:
-        """For some envs, in order, none of whose tapes is empty."""
-        if not len(rows):
-            return []
-        headers = self._headers.take(rows, 0)
-        lengths = headers[:, tape.LENGTH]
-        block = np.zeros((len(rows), lengths.max()), np.int64)
-        block[0, 0] = block.shape[1]
-        runtime().gather_tapes(address_of(headers), len(rows), address_of(block))
-        return self._forms.groups(rows, block, lengths)
 
 
 def _release(headers: np.ndarray) -> None:
