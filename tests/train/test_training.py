@@ -164,9 +164,10 @@ def test_a_version_1_checkpoint_still_opens():
 
 
 def test_a_damaged_or_newer_checkpoint_is_explained(tmp_path):
-    ppo(Counter, **SMALL).save(path := tmp_path / "checkpoint")
+    (result := ppo(Counter, **SMALL)).save(path := tmp_path / "checkpoint")
     whole = path.read_bytes()
-    for damaged in (b"", whole[:-9], whole[:3000] + bytes([whole[3000] ^ 1]) + whole[3001:]):
+    at = whole.index(result.policy.network.named()["policy.1.weights"].tobytes())
+    for damaged in (b"", whole[:-9], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match="damaged"):
             load(path)

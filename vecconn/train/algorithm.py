@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 
 from vecconn.backends.protocols import Remote
 from vecconn.connector.manual import ManualConnector
@@ -30,8 +31,16 @@ from vecconn.train.sources import connected, reset_independently
 
 _DEFAULT_ENVS = 256, 16
 _DEFAULT_BATCH = 8192
-_DEFAULT_STEPS = 1_000_000
-_DEFAULT_ENTROPY = 0.01
+_DEFAULTS: dict[str, object] = {
+    "total_steps": 1_000_000,
+    "epochs": 4,
+    "learning_rate": 2e-3,
+    "gamma": DEFAULT_GAMMA,
+    "entropy_coefficient": 0.0,
+}
+_FOR_BOXES = {"total_steps": 2_000_000}
+_FOR_CHOICES = {"entropy_coefficient": 0.01}
+_FOR_CHOICES_ON_GRIDS = {"entropy_coefficient": 0.04, "epochs": 2, "learning_rate": 4e-3}
 # The settings that shape a policy.
 _FIXED = ("hidden_sizes", "normalize_observations", "encoder", "memory")
 
@@ -118,12 +127,12 @@ def _complete(settings: Settings, definition: TrainingDefinition, policies: Poli
         )
     shapes = [policy.actions.shape for policy in policies.values()]
     features = [feature for policy in policies.values() for feature in policy.features]
-    defaults = {
-        "total_steps": _DEFAULT_STEPS * (2 if any(shape.reals for shape in shapes) else 1),
-        "gamma": DEFAULT_GAMMA,
-        "entropy_coefficient": _DEFAULT_ENTROPY if any(each.choices for each in shapes) else 0.0,
-        "encoder": "conv" if any(each.treatment.convolutions for each in features) else "mlp",
-    }
+    has_grid = any(feature.treatment.convolutions for feature in features)
+    defaults = _DEFAULTS | {"encoder": "conv" if has_grid else "mlp"}
+    if any(shape.reals for shape in shapes):
+        defaults |= _FOR_BOXES
+    if any(shape.choices for shape in shapes):
+        defaults |= _FOR_CHOICES_ON_GRIDS if has_grid else _FOR_CHOICES
     missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
     return dataclasses.replace(settings, num_envs=definition.num_envs, horizon=horizon, **missing)  # type: ignore[arg-type]
 
@@ -137,7 +146,8 @@ def _new(settings: Settings, definition: TrainingDefinition, network: Any) -> Re
         policies[name] = policy = Policy(
             group.observation_space, group.action_space, settings, module
         )
-        policy.network.initialize(generator)
+        with threadpoolctl.threadpool_limits(1):  # BLAS's threads would spin long afterwards.
+            policy.network.initialize(generator)
         if policy.left_out:
             parts = " and ".join(policy.left_out)
             print(
@@ -209,12 +219,12 @@ def _merged(by_group: dict[str, Record]) -> Record:
 def _train(result: Result, definition: TrainingDefinition, iterate: Iteration) -> Iterator[Record]:
     settings = result.settings
     batch_size = (settings.horizon or 0) * definition.num_rows
-    total_steps = settings.total_steps or 0
+    total_steps, first_rate = settings.total_steps or 0, settings.learning_rate or 0.0
     started = time.perf_counter() - (result.history[-1]["seconds"] if result.history else 0)
     while result.steps < total_steps:
         before = time.perf_counter()
         left = 1 - result.steps / total_steps
-        rate = settings.learning_rate * (left if settings.anneal_learning_rate else 1)
+        rate = first_rate * (left if settings.anneal_learning_rate else 1)
         learnt = iterate(rate)
         now = time.perf_counter()
         record = {"steps": result.steps + batch_size, "seconds": now - started}

@@ -87,8 +87,10 @@ def shuffled(
         by_start[::length] = np.add.reduceat(active, range(0, horizon, length), dtype=np.int64)
         sizes = by_start.ravel()
     starts = np.flatnonzero(sizes)
-    order = generator.permuted(np.tile(starts, (epochs, 1)), axis=1).ravel()
-    total = epochs * min(count, len(starts))
+    count, orders = min(count, len(starts)), [generator.permutation(starts)]
+    while len(orders) < epochs:  # Dealt out like cards, which is far quicker than a new shuffle.
+        orders.append(np.concatenate([orders[-1][hand::count] for hand in range(count)]))
+    order, total = np.concatenate(orders), epochs * count
     bounds = np.arange(total + 1, dtype=np.int64) * len(order) // total
     real = np.add.reduceat(sizes[order], bounds[:-1]) if has_memory else np.diff(bounds)
     return Minibatches(order, bounds, length, (1 / real).astype(np.float32))

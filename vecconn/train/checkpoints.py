@@ -76,8 +76,10 @@ def read(path: archive.FilePath, network: Any) -> RunState:
             treatments = _treatments_of_version_1(space, own)
         else:
             treatments = [
-                Treatment(scaling, axis, tuple(Convolution(*each) for each in convolutions))
-                for scaling, axis, convolutions in header["treatments"][index]
+                Treatment(
+                    scaling, axis, tuple(Convolution(*each) for each in convolutions), summary
+                )
+                for scaling, axis, convolutions, summary in header["treatments"][index]
             ]
         policies[name] = policy = Policy(space, _space(acted), settings, modules[index], treatments)
         _load(policy, own | _arrays_from_version_1(policy, own) if is_version_1 else own)

@@ -15,7 +15,7 @@ Encoder = Literal["conv", "mlp"]
 MOST_VALUES = 2**16
 # The least side of what is taken for a grid unasked: with channels, and without.
 _LEAST_SIDE, _LEAST_PLAIN_SIDE = 5, 6
-_KERNEL, _LEAST_PHOTO_SIDE = 3, 32
+_KERNEL, _SUMMARY, _LEAST_PHOTO_SIDE = 3, 64, 32
 # The statistics take in this many numbers at a time, since they work on copies in float64.
 _CHUNK = 2**18
 
@@ -35,11 +35,13 @@ class Treatment(NamedTuple):
         scaling: "moments" is running normalisation, by channel in a grid. "bound" divides by the
             space's upper bound.
         grid_axis: For a grid, the first of its two spatial axes. All others are channels.
+        summary: The width of the dense layer that follows the convolutions.
     """
 
     scaling: Literal["one_hot", "moments", "bound", "none"]
     grid_axis: int | None = None
     convolutions: tuple[Convolution, ...] = ()
+    summary: int = 0
 
 
 class Input(NamedTuple):
@@ -83,7 +85,7 @@ def _treatment(leaf: Leaf, encoder: Encoder | None, normalize: bool, for_module:
     is_grid = encoder == "conv" and side >= _KERNEL
     if encoder is None:
         is_grid = side >= _LEAST_SIDE if len(leaf.shape) > 2 else _is_board(leaf)
-    grid = (axis, _convolutions(min(sides))) if is_grid else (None, ())
+    grid = (axis, _convolutions(min(sides)), _SUMMARY) if is_grid else (None, (), 0)
     if not isinstance(leaf.space, spaces.Box) or leaf.dtype == np.bool_:
         return Treatment("none", *grid)
     is_photo = for_module and side >= _LEAST_PHOTO_SIDE

@@ -25,12 +25,8 @@ class Learner:
         threads: Threads,
         is_new: bool,
     ) -> None:
-        self._policy, self._generator, self._threads, self._is_new = (
-            policy,
-            generator,
-            threads,
-            is_new,
-        )
+        self._policy, self._generator = policy, generator
+        self._threads, self._is_new = threads, is_new
         self._scaler, self._recent = ReturnScaler(rows, DEFAULT_GAMMA), RecentEpisodes(rows)
         self._scaler.moments = return_moments
 
@@ -45,7 +41,7 @@ class Learner:
         if count:
             batch = self._batch_of(experience, settings)
             sums = self._policy.network.optimize(batch, settings, rate, self._threads)
-            statistics = sums / (count * settings.epochs)
+            statistics = sums / (count * (settings.epochs or 1))
         if not self._is_new:
             self._update_features(experience)
         self._is_new = False
@@ -60,7 +56,7 @@ class Learner:
 
     def _batch_of(self, experience: Experience, settings: Settings) -> Batch:
         decisions, steps, final_values, _ = experience
-        assert settings.gamma is not None
+        assert settings.gamma is not None and settings.epochs is not None
         if settings.normalize_rewards:
             self._scaler.gamma = settings.gamma
             self._scaler.update(steps.rewards, steps.terminated | steps.truncated, steps.active)

@@ -13,7 +13,7 @@ _COUNTS = ("total_steps", "num_envs", "horizon", "minibatches", "epochs", "memor
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """Every keyword of `ppo`. One set of defaults serves all envs; none depends on an id.
+    """Every keyword of `ppo`. Defaults may follow the spaces, and never an env's id.
 
     Attributes:
         total_steps: Steps to train for, over all rows. By default a million, or two million with
@@ -21,16 +21,17 @@ class Settings:
         num_envs: By default 256 compiled envs, or 16 Python envs.
         horizon: Steps a rollout. By default what gives 8,192 transitions, from 32 to 256.
         minibatches: Gradient steps in each epoch.
-        epochs: Passes over each rollout.
+        epochs: Passes over each rollout. By default 4, or 2 for discrete actions on a grid.
         seed: Decides the whole run. By default a random one, recorded in the result.
-        learning_rate: Adam's step size at the start.
+        learning_rate: Adam's step size at the start. By default 0.002, or 0.004 for those.
         anneal_learning_rate: Whether it falls linearly to zero.
         gamma: The discount. By default 0.99, or `1 - 1 / n` if that is less and a time limit keeps
             episodes to n steps: a value that looks much further ahead than any episode runs is
             mostly guesswork, and misleads the policy.
         gae_lambda: The decay of the advantage estimate.
         clip_range: How far the probability ratio may stray from 1.
-        entropy_coefficient: By default 0.01, or 0 if all actions are Boxes.
+        entropy_coefficient: By default 0.01; 0.04 for discrete actions on a grid, where a policy
+            otherwise settles too soon; and 0 if all actions are Boxes.
         value_coefficient: The weight of the value's mean squared error.
         mask_coefficient: The weight of a loss on the probability of masked actions, which keeps
             the policy usable without its masks.
@@ -50,9 +51,9 @@ class Settings:
     num_envs: int | None = None
     horizon: int | None = None
     minibatches: int = 8
-    epochs: int = 4
+    epochs: int | None = None
     seed: int | None = None
-    learning_rate: float = 2e-3
+    learning_rate: float | None = None
     anneal_learning_rate: bool = True
     gamma: float | None = None
     gae_lambda: float = 0.95

@@ -11,6 +11,9 @@ from vecconn.core.spaces import pick
 from vecconn.train import Policy, Settings
 from vecconn.train.acting import Actor
 from vecconn.train.batches import Batch, Decisions, shuffled
+from vecconn.train.networks import default, layers
+from vecconn.train.simd import products
+from vecconn.train.simd.kernels import kernel
 from vecconn.train.simd.threads import Threads
 
 torch = pytest.importorskip("torch")
@@ -84,7 +87,7 @@ class Mirror:
                 weights, biases = self.pair(f"conv{at}.{depth}")
                 kernel = weights.view(size, size, -1, channels).permute(3, 2, 0, 1)
                 x = functional.conv2d(x, kernel, biases, stride).relu()
-            grids.append(x.permute(0, 2, 3, 1).flatten(1))
+            grids.append(self.dense(f"summary{at}", x.permute(0, 2, 3, 1).flatten(1)).relu())
         return torch.cat(flat + grids, 1)
 
     def __call__(self, columns, memory, starts):
@@ -217,6 +220,19 @@ def test_each_layers_gradient_steps_are_pytorchs(case, max_norm):
             np.testing.assert_allclose(
                 weights, mirror.weights[name].detach(), atol=1e-4, err_msg=name
             )
+
+
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_every_width_of_register_gives_those_steps(lanes, monkeypatch, tmp_path):
+    """LLVM splits or pads vectors that this processor lacks."""
+    monkeypatch.setenv("VECCONN_CACHE_DIR", str(tmp_path))
+    for module in (default, layers, products):
+        monkeypatch.setattr(module, "registers", lambda: products.Registers(lanes, 24))
+    kernel.cache_clear()
+    try:
+        test_each_layers_gradient_steps_are_pytorchs("channels last", 1e9)
+    finally:
+        kernel.cache_clear()
 
 
 def test_draws_follow_the_distribution():

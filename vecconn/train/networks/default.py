@@ -16,6 +16,7 @@ from vecconn.train.networks.base import Network, Outputs
 from vecconn.train.networks.layers import (
     GRU,
     LINEAR,
+    RELU,
     TANH,
     Conv,
     Dense,
@@ -39,7 +40,7 @@ _MOST_PIECES, _GRADIENT_NUMBERS = 16, 2**23
 class Layers:
     def __init__(self, design: "Architecture") -> None:
         self.parameters = parameters = Parameters()
-        self.convolutions: dict[int, list[Conv]] = {}
+        self.convolutions: dict[int, list[Dense]] = {}
         self.flat = [at for at, each in enumerate(design.inputs) if not each.treatment.convolutions]
         width = sum(design.inputs[at].units for at in self.flat)
         for at, leaf in enumerate(design.inputs):
@@ -48,6 +49,11 @@ class Layers:
                 layer = Conv(parameters, f"conv{at}.{depth}", grid, kind)
                 self.convolutions.setdefault(at, []).append(layer)
                 grid = layer.grid
+            if leaf.treatment.summary:
+                summary = Dense(
+                    parameters, f"summary{at}", layer.units, leaf.treatment.summary, RELU
+                )
+                self.convolutions[at].append(summary)
         width += sum(stack[-1].units for stack in self.convolutions.values())
         self.recurrent: list[Dense | GRU] = []
         if design.memory:

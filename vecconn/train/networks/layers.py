@@ -8,11 +8,14 @@ import numpy as np
 
 from vecconn.train.features import Convolution
 from vecconn.train.simd import functions
-from vecconn.train.simd.control import each, each_backwards
+from vecconn.train.simd.control import each, each_backwards, panels
 from vecconn.train.simd.memory import Index, Pointer, Variable
-from vecconn.train.simd.products import Term, correlate, multiply
-from vecconn.train.simd.values import Value, gradients, where
+from vecconn.train.simd.products import Term, multiply, registers, transpose
+from vecconn.train.simd.values import Value, constant, gradients, where
 from vecconn.train.tiles import Activations, Tile
+
+# With fewer outputs than this, a vector along them would be mostly empty.
+_FEWEST_FOR_VECTORS = 4
 
 
 class Parameter(NamedTuple):
@@ -52,7 +55,7 @@ class Activation(NamedTuple):
 
 
 TANH = Activation(functions.tanh, lambda output, gradient: gradient * (1 - output * output))
-RELU = Activation(functions.relu, lambda output, gradient: where(output > 0, gradient, 0))
+RELU = Activation(functions.relu, lambda output, gradient: gradient * (output > 0).to("float"))
 LINEAR = Activation(lambda x: x, lambda _, gradient: gradient)
 
 
@@ -130,21 +133,23 @@ class Dense:
         self, storage: Storage, sources: Sequence[Activations], output: Activations, block: Index
     ) -> None:
         weights, biases = (storage.weights + each.offset for each in (self.weights, self.biases))
+        lanes = output.tile.lanes
         for first, window in self.windows.each():
-
-            def finish(unit: Value, total: Value, window: Value = window) -> None:
-                output[block, window * self.outputs + unit] = self.activation.forward(total)
-
             terms = [
                 Term(
-                    run.source.at(block, first + run.first),
-                    run.length,
-                    weights + run.row * self.outputs,
-                    self.outputs,
+                    length=run.length,
+                    vectors=run.source.at(block, first + run.first),
+                    vector_step=lanes,
+                    factors=weights + run.row * self.outputs,
+                    factor_step=self.outputs,
                 )
                 for run in self.runs(sources)
             ]
-            multiply(terms, self.outputs, 1, output.tile.lanes, biases.__getitem__, finish)
+            sums = _Rows(output.at(block, window * self.outputs), lanes, lanes)
+            multiply(terms.__iter__, self.outputs, 1, lanes, biases.__getitem__, sums.store)
+            # Apart from the product, whose sums leave no register for anything else.
+            for unit in each(self.outputs if self.activation is not LINEAR else 0):
+                sums.store(unit, self.activation.forward(sums.load(unit)))
 
     def pass_back(
         self,
@@ -155,48 +160,115 @@ class Dense:
         are_first: Sequence[bool],
     ) -> None:
         """To the sources' gradients. `output.gradient` becomes that before the activation."""
-        deltas = output.gradient
+        deltas, lanes = output.gradient, output.tile.lanes
         for unit in each(self.units if self.activation is not LINEAR else 0):
             deltas[block, unit] = self.activation.backward(output[block, unit], deltas[block, unit])
-        for source, is_first in zip(sources, are_first, strict=True):
-            if source.needs_gradient and is_first:
+        unset = [source for source, is_first in zip(sources, are_first, strict=True) if is_first]
+        if self.windows != _Windows():  # They overlap, so each must add to what is there.
+            while unset and (source := unset.pop()).needs_gradient:
                 source.gradient.clear(block)
         for first, window in self.windows.each():
             for run in self.runs(sources):
                 if not run.source.needs_gradient:
                     continue
-                target, lanes = run.source.gradient.at(block, first + run.first), deltas.tile.lanes
-                weights = storage.weights + (self.weights.offset + run.row * self.outputs)
-                multiply(
-                    [Term(deltas.at(block, window * self.outputs), self.outputs, weights, 1)],
-                    run.length,
-                    self.outputs,
-                    lanes,
-                    lambda unit, at=target, lanes=lanes: (at + unit * lanes).load(lanes),  # type: ignore[misc]
-                    lambda unit, total, at=target: (at + unit * total.lanes).store(total),  # type: ignore[misc]
+                term = Term(
+                    length=self.outputs,
+                    vectors=deltas.at(block, window * self.outputs),
+                    vector_step=lanes,
+                    factors=storage.weights + (self.weights.offset + run.row * self.outputs),
+                    factor_step=1,
                 )
+                sums = _Rows(run.source.gradient.at(block, first + run.first), lanes, lanes)
+                start = sums.zero if run.source in unset else sums.load
+                multiply([term].__iter__, run.length, self.outputs, lanes, start, sums.store)
 
     def add_gradient(
         self, storage: Storage, sources: Sequence[Activations], output: Activations
     ) -> None:
         """That of the weights and biases, over all blocks."""
-        tile, deltas = output.tile, output.gradient
-        for run in self.runs(sources):
-
-            def pairs(run: _Run = run) -> Iterator[tuple[Pointer, Pointer]]:
-                for block in tile.each_block():
-                    for first, window in self.windows.each():
-                        inputs = run.source.at(block, first + run.first)
-                        yield inputs, deltas.at(block, window * self.outputs)
-
-            totals = storage.gradient + (self.weights.offset + run.row * self.outputs)
-            correlate(pairs, run.length, self.outputs, tile.lanes, totals)
+        deltas, runs = output.gradient, self.runs(sources)
         for unit in each(self.outputs):
-            total = Variable(tile.constant(0))
-            for block in tile.each_block():
-                for _, window in self.windows.each():
-                    total.value += deltas[block, window * self.outputs + unit]
-            storage.gradient[unit + self.biases.offset] += total.value.sum()
+            self._add_sum(storage.gradient + (unit + self.biases.offset), deltas, unit)
+        weights = storage.gradient + self.weights.offset
+        if self.outputs >= _FEWEST_FOR_VECTORS:
+            self._add_products(weights, runs, deltas)
+            return
+        for run in runs:
+            for at in each(run.length):
+                for unit in each(self.outputs):
+                    place = weights + ((at + run.row) * self.outputs + unit)
+                    self._add_sum(place, deltas, unit, run.source, at + run.first)
+
+    def _add_sum(
+        self,
+        place: Pointer,
+        deltas: Activations,
+        unit: Value,
+        source: Activations | None = None,
+        input_unit: Index = 0,
+    ) -> None:
+        """Of one output's deltas, times one input if there is a source."""
+        total = Variable(deltas.tile.constant(0))
+        for block in deltas.tile.each_block():
+            for first, window in self.windows.each():
+                factor = source[block, first + input_unit] if source else 1
+                total.value += deltas[block, window * self.outputs + unit] * factor
+        place[0] += total.value.sum()
+
+    def _add_products(self, weights: Pointer, runs: Sequence[_Run], deltas: Activations) -> None:
+        """With vectors along the outputs, which spares a sum over the lanes for each weight."""
+        tile, by_sample = deltas.tile, _BySample(deltas, self.units // self.outputs, self.outputs)
+        for first_output, width in panels(self.outputs, 2 * registers().lanes):
+            for run in runs:
+
+                def terms(run: _Run = run, first_output: Value = first_output) -> Iterator[Term]:
+                    for block in tile.each_block():
+                        for first, window in self.windows.each():
+                            yield Term(
+                                length=tile.lanes,
+                                vectors=by_sample.at(block, window) + first_output,
+                                vector_step=by_sample.pitch,
+                                factors=run.source.at(block, first + run.first),
+                                factor_step=1,
+                            )
+
+                sums = _Rows(weights + (first_output + run.row * self.outputs), self.outputs, width)
+                multiply(terms, run.length, tile.lanes, width, sums.load, sums.store)
+
+
+class _Rows(NamedTuple):
+    """Vectors that start `step` numbers apart."""
+
+    first: Pointer
+    step: int
+    lanes: int
+
+    def load(self, row: Value) -> Value:
+        return (self.first + row * self.step).load(self.lanes)
+
+    def store(self, row: Value, vector: Value) -> None:
+        (self.first + row * self.step).store(vector)
+
+    def zero(self, row: Value) -> Value:
+        return constant(0, "float", self.lanes)
+
+
+class _BySample:
+    """A copy of some activations, as `[block, window, lane, output]`."""
+
+    def __init__(self, source: Activations, windows: int, outputs: int) -> None:
+        tile = source.tile
+        # An odd number of cache lines keeps the rows out of each other's cache sets.
+        self.pitch = (-(-outputs // 16) | 1) * 16
+        self._windows, self._size = windows, tile.lanes * self.pitch
+        self._first = tile.task.scratch(tile.most_blocks * windows * self._size)
+        for block in tile.each_block():
+            for window in each(windows):
+                first = source.at(block, window * outputs)
+                transpose(first, outputs, tile.lanes, self.at(block, window), self.pitch)
+
+    def at(self, block: Value, window: Value) -> Pointer:
+        return self._first + (block * self._windows + window) * self._size
 
 
 class Grid(NamedTuple):

@@ -1,11 +1,11 @@
-"""Elementary functions of traced float32 values, to about 1e-6 of the result."""
+"""Elementary functions of traced float32 values, to a few millionths of the result."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from vecconn.train.simd.values import Value, where
+from vecconn.train.simd.values import Value
 
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 # Adding this rounds a float32 to a whole number, which its lowest bits then hold.
@@ -13,8 +13,8 @@ _ROUNDER = 1.5 * 2**_MANTISSA_BITS
 # The first part of log 2 is short, so that its product with a whole number is exact.
 _LOG_2_HIGH = 710 / 1024
 _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
-# Beyond this, tanh is 1 to within 3e-7.
-_TANH_REACH = 8.0
+# Beyond this, tanh is 1 to within 2e-6.
+_TANH_REACH = 7.0
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -59,10 +59,11 @@ def _fitted_tanh(degree: int) -> tuple[list[float], list[float]]:
         found = np.linalg.lstsq(system * weights[:, None], wanted * weights)[0]
         top, bottom = found[: degree + 1], np.r_[1, found[degree + 1 :]]
     scales = _TANH_REACH ** (-2.0 * np.arange(degree + 1))
+    scales /= bottom[-1] * scales[-1]  # A leading 1 saves a multiplication.
     return (top * scales).tolist(), (bottom * scales).tolist()
 
 
-_TANH_TOP, _TANH_BOTTOM = _fitted_tanh(4)
+_TANH_TOP, _TANH_BOTTOM = _fitted_tanh(3)
 
 
 def tanh(x: Value) -> Value:
@@ -77,7 +78,8 @@ def sigmoid(x: Value) -> Value:
 
 
 def relu(x: Value) -> Value:
-    return where(x <= 0, 0, x)
+    """A product, since LLVM makes a choice in place into a masked store, which is slow on Zen."""
+    return x * (x > 0).to("float")
 
 
 def sin(x: Value) -> Value:

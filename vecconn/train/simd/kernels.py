@@ -47,6 +47,7 @@ class Task:
 
     def __init__(self, arguments: dict[str, Argument]) -> None:
         self._arguments, self.workspace_items = arguments, 0
+        self._scratch: tuple[int, Pointer] | None = None
         self.index, self.round, self.thread = (
             Value(name, "i64") for name in ("%index", "%round", "%thread")
         )
@@ -74,6 +75,12 @@ class Task:
         first = self.workspace_items
         self.workspace_items += -(-count // _LINE_ITEMS) * _LINE_ITEMS
         return Pointer(named(f"getelementptr float, ptr %workspace, i64 {first}", True), np.float32)
+
+    def scratch(self, count: int) -> Pointer:
+        """As `workspace`, but the next call may give the same floats, which are then in cache."""
+        if self._scratch is None or self._scratch[0] < count:
+            self._scratch = count, self.workspace(count)
+        return self._scratch[1]
 
 
 Phase = Callable[[Task], None]

@@ -1,16 +1,16 @@
-"""The two products of a layer, on activations that have a sample in each lane.
+"""Products of matrices, as sums of vectors times single numbers.
 
-Each keeps a panel of sums in the processor's vector registers, and so its size depends on those.
+A product keeps a panel of sums in the processor's vector registers, so its size depends on those.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from vecconn.compiler.native.machine import processor
 from vecconn.train.simd.control import each, panels
 from vecconn.train.simd.memory import Pointer, Variable
-from vecconn.train.simd.values import Value, constant, shuffled
+from vecconn.train.simd.values import Value, shuffled
 
 
 class Registers(NamedTuple):
@@ -31,89 +31,63 @@ def registers() -> Registers:
 
 
 class Term(NamedTuple):
-    """`length` vectors in a row, and the weights of the first, which are `step` from the next's."""
+    """The sum of `vectors[i * vector_step] * factors[i * factor_step]`, for i below `length`."""
 
-    vectors: Pointer
     length: int
-    weights: Pointer
-    step: int
+    vectors: Pointer
+    vector_step: int
+    factors: Pointer
+    factor_step: int
 
 
 def multiply(
-    terms: Sequence[Term],
-    outputs: int,
-    output_step: int,
+    terms: Callable[[], Iterable[Term]],
+    results: int,
+    result_step: int,
     lanes: int,
     first_value: Callable[[Value], Value],
     finish: Callable[[Value, Value], None],
 ) -> None:
-    """For each output, `finish(output, first_value(output) + weighted sum of all the vectors)`.
+    """For each result, `finish(result, first_value(result) + the sum of the terms)`.
 
-    `output_step` is from one output's weights to the next's.
+    `result_step` is from one result's factors to the next's. `terms` may be a traced loop.
     """
-    most = min(registers().sums * registers().lanes // lanes, 16)
-    for first, size in panels(outputs, -(-outputs // -(-outputs // most))):
+    most = min(registers().sums // -(-lanes // registers().lanes), 16)
+    for first, size in panels(results, -(-results // -(-results // most))):
         sums = [Variable(first_value(first + at).spread(lanes)) for at in range(size)]
-        for term in terms:
+        for term in terms():
             for index in each(term.length):
-                vector = (term.vectors + index * lanes).load(lanes)
-                weights = term.weights + (index * term.step + first * output_step)
+                vector = (term.vectors + index * term.vector_step).load(lanes)
+                factors = term.factors + (index * term.factor_step + first * result_step)
                 for at, total in enumerate(sums):
-                    total.value = total.value + vector * weights[at * output_step]
+                    total.value = total.value + vector * factors[at * result_step]
         for at, total in enumerate(sums):
             finish(first + at, total.value)
 
 
-def correlate(
-    pairs: Callable[[], Iterator[tuple[Pointer, Pointer]]],
-    inputs: int,
-    outputs: int,
-    lanes: int,
-    totals: Pointer,
-) -> None:
-    """`totals[i, o] += sum of x[i] * delta[o]`, over the lanes of each `(x, delta)` of a loop."""
-    native, wide = registers().lanes, 4
-    for first_input, height in panels(inputs, registers().sums // wide):
-        for first_output, width in panels(outputs, wide):
-            zero = constant(0, "float", native)
-            sums = [[Variable(zero) for _ in range(width)] for _ in range(height)]
-            for x, delta in pairs():
-                for part in range(0, lanes, native):
-                    xs = list(_vectors(x + first_input * lanes + part, height, lanes, native))
-                    deltas = _vectors(delta + first_output * lanes + part, width, lanes, native)
-                    for column, each_delta in enumerate(deltas):
-                        for row, each_x in zip(sums, xs, strict=True):
-                            row[column].value = row[column].value + each_x * each_delta
-            for at, row in enumerate(sums):
-                place = totals + ((first_input + at) * outputs + first_output)
-                _add_sums(place, [total.value for total in row])
+def transpose(source: Pointer, count: int, lanes: int, target: Pointer, pitch: int) -> None:
+    """`target[lane * pitch + i] = source[i * lanes + lane]`, for i up to a multiple of 4."""
+    native = registers().lanes
+    for first, size in panels(count, 4):
+        for part in range(0, lanes, native):
+            rows = [
+                (source + ((first + min(at, size - 1)) * lanes + part)).load(native)
+                for at in range(4)
+            ]
+            for lane, column in enumerate(_transposed_fours(*rows)):
+                for four in range(0, native, 4):
+                    place = target + (first + (part + four + lane) * pitch)
+                    place.store(shuffled(column, column, range(four, four + 4)))
 
 
-def _vectors(first: Pointer, count: int, step: int, lanes: int) -> Iterable[Value]:
-    return ((first + at * step).load(lanes) for at in range(count))
+def _transposed_fours(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
+    """Within each four lanes, as processors shuffle fastest."""
 
+    def mixed(left: Value, right: Value, *picks: int) -> Value:
+        """Picks from 4 on are of `right`."""
+        fours = range(0, left.lanes, 4)
+        lanes = [four + pick % 4 + left.lanes * (pick // 4) for four in fours for pick in picks]
+        return shuffled(left, right, lanes)
 
-def _add_sums(totals: Pointer, vectors: Sequence[Value]) -> None:
-    """`totals[i] += vectors[i].sum()`. Four at once share most of the work."""
-    if len(vectors) < 4:
-        for at, vector in enumerate(vectors):
-            totals[at] = totals[at] + vector.sum()
-        return
-    fours = range(0, vectors[0].lanes, 4)
-
-    def folded(a: Value, b: Value, picks: Sequence[int], others: Sequence[int]) -> Value:
-        """Within each four lanes, as processors shuffle fastest. Picks from 4 on are of `b`."""
-        halves = (
-            [four + pick % 4 + a.lanes * (pick // 4) for four in fours for pick in chosen]
-            for chosen in (picks, others)
-        )
-        first, second = (shuffled(a, b, half) for half in halves)
-        return first + second
-
-    left, right = (
-        folded(vectors[at], vectors[at + 1], (0, 4, 1, 5), (2, 6, 3, 7)) for at in (0, 2)
-    )
-    joined, total = folded(left, right, (0, 1, 4, 5), (2, 3, 6, 7)), totals.load(4)
-    for four in fours:
-        total = total + shuffled(joined, joined, range(four, four + 4))
-    totals.store(total)
+    pairs = [(mixed(a, b, *half), mixed(c, d, *half)) for half in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mixed(*pair, *half) for pair in pairs for half in ((0, 1, 4, 5), (2, 3, 6, 7))]
