@@ -1,7 +1,8 @@
-"""Learning curves and time to solve, over several seeds, with the default settings."""
+"""Learning curves, scores and times over several seeds, with the default settings."""
 
 import argparse
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,73 +10,97 @@ from matplotlib.figure import Figure
 import vecconn
 from vecconn.train import evaluate, ppo
 
-# The score that counts as solved, the number of seeds, and the settings that are not defaults.
+
+class Task(NamedTuple):
+    """`settings` are those that are not defaults. `time_limit` holds only while scoring."""
+
+    env: object
+    target: float | None = None
+    seeds: int = 3
+    settings: dict = {}
+    time_limit: int | None = None
+
+
+def minatar(game):
+    from minatar.gym import BaseEnv
+
+    return BaseEnv(game, use_minimal_action_set=True)
+
+
+def minatar_task(game, target, time_limit=1000):
+    """The target and the time limit are gymnax's."""
+    return Task(partial(minatar, game), target, 3, {"total_steps": 10**7}, time_limit)
+
+
+WITH_MEMORY = {"total_steps": 5e6, "memory": 64}
 TASKS = {
-    "CartPole-v1": (475, 10, {}),
-    "Acrobot-v1": (-100, 10, {}),
-    "Pendulum-v1": (-200, 10, {}),
-    "LunarLander-v3": (200, 3, {"num_workers": 2}),
-    "vecconn/Snake-v0": (None, 3, {}),
-    "vecconn/Tag-v0": (None, 3, {}),
-    "mpe2.simple_spread_v4:parallel_env": (None, 1, {"num_workers": 2}),
+    "CartPole": Task("CartPole-v1", 475, 10),
+    "Acrobot": Task("Acrobot-v1", -100, 10),
+    "Pendulum": Task("Pendulum-v1", -200, 10),
+    "LunarLander": Task("LunarLander-v3", 200, settings={"num_workers": 2}),
+    "Snake": Task("vecconn/Snake-v0"),
+    "Tag": Task("vecconn/Tag-v0"),
+    "simple_spread": Task("mpe2.simple_spread_v4:parallel_env", settings={"num_workers": 2}),
+    "DoorKey-8x8": Task("minigrid:MiniGrid-DoorKey-8x8-v0", 0.9, settings={"total_steps": 5e6}),
+    "RepeatPrevious": Task("popgym:popgym-RepeatPreviousEasy-v0", 0.9, 3, WITH_MEMORY),
+    "PositionOnlyCartPole": Task("popgym:popgym-PositionOnlyCartPoleEasy-v0", 0.9, 3, WITH_MEMORY),
+    "Breakout": minatar_task("breakout", 28),
+    "Asterix": minatar_task("asterix", 15),
+    "Freeway": minatar_task("freeway", 58, None),
+    "SpaceInvaders": minatar_task("space_invaders", 131),
 }
-# Scores come from Gymnasium's own env, or from the class as plain Python.
-score = partial(evaluate, episodes=100, env_kwargs={"vectorization_mode": "sync"})
 
 
-def random_score(env):
-    with vecconn.make_vec(env, 16, "sync") as envs:
+def score(policy, task, sample):
+    """In Gymnasium's own env, or the class as plain Python."""
+    keywords = {"vectorization_mode": "sync", "max_episode_steps": task.time_limit}
+    return evaluate(policy, task.env, 100, sample=sample, env_kwargs=keywords).mean
+
+
+def random_score(task):
+    with vecconn.make_vec(task.env, 16, "sync") as envs:
         envs.action_space.seed(0)
         return evaluate(lambda _: envs.action_space.sample(), envs).mean
 
 
-def main(envs, seeds, figure):
-    canvas = Figure((12, 2.8 * -(-len(envs) // 4)), layout="constrained")
-    ppo("CartPole-v1", total_steps=1)  # Warm.
-    for index, env in enumerate(envs, 1):
-        target, count, settings = TASKS.get(env, (None, 3, {}))
-        axes, scores, seconds, reached = (
-            canvas.add_subplot(-(-len(envs) // 4), 4, index),
-            [],
-            [],
-            [],
-        )
-        for seed in range(seeds or count):
-            result = ppo(env, seed=seed, **settings)
-            scores.append(score(result.policy, env).mean)
-            seconds.append(result.history[-1]["seconds"])
-            solved = (
-                row["seconds"]
-                for row in result.history
-                if target and row["episode_return"] >= target
-            )
-            reached.append(next(solved, np.inf))
-            axes.plot(
-                *zip(
-                    *[(row["seconds"], row["episode_return"]) for row in result.history],
-                    strict=True,
-                ),
-                color="C0",
-                alpha=0.5,
-            )
-        axes.set(title=env.partition(":")[0], xlabel="seconds", ylabel="return")
-        line = (
-            f"{env}: random {random_score(env):.1f}; trained {min(scores):.1f} to "
-            f"{max(scores):.1f} in at most {max(seconds):.1f} s"
-        )
-        if target:
-            axes.axhline(target, color="grey", linestyle=":")
-            line += (
-                f"; {sum(each >= target for each in scores)} of {len(scores)} solved; "
-                f"training return at {target} after {np.median(reached):.1f} s"
-            )
-        print(line, flush=True)
-    canvas.savefig(figure, dpi=90)
+def spread(scores):
+    return f"{np.mean(scores):.4g} ({min(scores):.4g} to {max(scores):.4g})"
+
+
+def study(task, seeds, axes):
+    """Draws the curves, and returns a line of the table."""
+    ppo(task.env, **task.settings | {"total_steps": 1})  # Warm.
+    greedy, sampled, seconds, reached = [], [], [], []
+    for seed in range(seeds):
+        result = ppo(task.env, seed=seed, **task.settings)
+        greedy.append(score(result.policy, task, sample=False))
+        sampled.append(score(result.policy, task, sample=True))
+        times, returns = np.array([(x["seconds"], x["episode_return"]) for x in result.history]).T
+        axes.plot(times, returns, color="C0", alpha=0.5)
+        seconds.append(times[-1])
+        reached.append(times[returns >= (task.target or np.inf)].min(initial=np.inf))
+    if task.target:
+        axes.axhline(task.target, color="grey", linestyle=":")
+    return (
+        f"{result.steps:,} steps; random {random_score(task):.4g}; greedy {spread(greedy)}; "
+        f"sampled {spread(sampled)}; at the target after {np.median(reached):.1f} s; "
+        f"at most {max(seconds):.1f} s"
+    )
+
+
+def main(names, seeds, figure):
+    rows = -(-len(names) // 4)
+    canvas = Figure((12, 2.5 * rows), layout="constrained")
+    for index, name in enumerate(names, 1):
+        task, axes = TASKS.get(name, Task(name)), canvas.add_subplot(rows, 4, index)
+        axes.set(title=name, xlabel="seconds", ylabel="return")
+        print(f"{name}: {study(task, seeds or task.seeds, axes)}", flush=True)
+    canvas.savefig(figure, dpi=80)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("envs", nargs="*", default=list(TASKS))
+    parser.add_argument("names", nargs="*", default=list(TASKS), help="Tasks, or env ids.")
     parser.add_argument("--seeds", type=int)
     parser.add_argument("--figure", default="learning.png")
     main(**vars(parser.parse_args()))

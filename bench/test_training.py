@@ -4,12 +4,15 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 import vecconn
 
 HORIZON, EPOCHS, MINIBATCHES = 32, 4, 8
+MEMORY, ROUNDS = 64, 4
 
 
 def torch_module(inputs, outputs):
@@ -27,45 +30,77 @@ def torch_module(inputs, outputs):
     )
 
 
-@pytest.mark.cases([("CartPole-v1", 256)], ["vecconn", "vecconn torch module", "SB3", "JAX"])
-def test_ppo(race, env, size, contender):
-    steps = HORIZON * size * (10 if contender == "SB3" else 50)
-    if contender == "JAX":
-        pytest.importorskip("gymnax"), pytest.importorskip("optax")
-        import jax
-        from jax_ppo import make_trainer
+def time_ours(race, env, size, rollouts, make_network=lambda: None, **settings):
+    steps = HORIZON * size * rollouts
+    settings |= {"num_envs": size, "horizon": HORIZON, "epochs": EPOCHS, "minibatches": MINIBATCHES}
+    train = partial(vecconn.train.ppo, env, total_steps=steps, seed=0, **settings)
+    race.call(lambda: train(network=make_network()), steps, ROUNDS)
 
-        train = make_trainer(env, size, HORIZON, EPOCHS, MINIBATCHES, steps)
-        race.call(lambda: train(jax.random.key(0)).block_until_ready(), steps, 3)
-        assert train(jax.random.key(0))[-16:].mean() < 0.005, "The peer has not learnt."
+
+def time_jax(race, env, size, rollouts, memory=0):
+    pytest.importorskip("gymnax"), pytest.importorskip("optax")
+    import jax
+    from jax_ppo import make_trainer
+
+    steps = HORIZON * size * rollouts
+    train = make_trainer(env, size, HORIZON, EPOCHS, MINIBATCHES, steps, memory)
+    race.call(lambda: train(jax.random.key(0)).block_until_ready(), steps, ROUNDS)
+    returns = train(jax.random.key(0))
+    assert returns[-4:].mean() > 2 * returns[1], "The peer has not learnt."
+
+
+def time_sb3(race, algorithm, policy, env, size, rollouts, **settings):
+    from stable_baselines3.common.env_util import make_vec_env
+
+    steps = HORIZON * size * rollouts
+    settings |= {"n_steps": HORIZON, "n_epochs": EPOCHS, "device": "cpu"}
+    settings |= {"batch_size": HORIZON * size // MINIBATCHES}
+    race.call(lambda: algorithm(policy, make_vec_env(env, size), **settings).learn(steps), steps, 2)
+
+
+@pytest.mark.cases(
+    [("CartPole-v1", 256)], ["vecconn", "JAX", "one thread", "vecconn torch module", "SB3"]
+)
+def test_ppo(race, env, size, contender):
+    if contender == "JAX":
+        time_jax(race, env, size, 100)
     elif contender == "SB3":
-        algorithm = pytest.importorskip("stable_baselines3").PPO
-        make = pytest.importorskip("stable_baselines3.common.env_util").make_vec_env
-        settings = {
-            "n_steps": HORIZON,
-            "n_epochs": EPOCHS,
-            "batch_size": HORIZON * size // MINIBATCHES,
-        }
-        race.call(
-            lambda: algorithm("MlpPolicy", make(env, size), device="cpu", **settings).learn(steps),
-            steps,
-            3,
-        )
-    else:
+        time_sb3(race, pytest.importorskip("stable_baselines3").PPO, "MlpPolicy", env, size, 10)
+    elif "torch" in contender:
         group = race.keep(vecconn.make_connector(env)).training_definition.group
         sizes = group.observation_space.shape[0], group.action_space.n
-        settings = {
-            "num_envs": size,
-            "horizon": HORIZON,
-            "epochs": EPOCHS,
-            "minibatches": MINIBATCHES,
-        }
+        time_ours(race, env, size, 20, partial(torch_module, *sizes))
+    else:
+        time_ours(race, env, size, 100, threads=1 if contender == "one thread" else None)
 
-        def train():
-            network = torch_module(*sizes) if "torch" in contender else None
-            vecconn.train.ppo(env, network=network, total_steps=steps, seed=0, **settings)
 
-        race.call(train, steps, 3)
+@pytest.mark.cases([("Breakout", 256)], ["vecconn", "JAX"])
+def test_convolution(race, env, size, contender):
+    if contender == "JAX":
+        time_jax(race, f"{env}-MinAtar", size, 15)
+    else:
+        base = pytest.importorskip("minatar.gym").BaseEnv
+        time_ours(race, partial(base, env.lower(), use_minimal_action_set=True), size, 15)
+
+
+@pytest.mark.cases([("CartPole-v1", 256)], ["vecconn", "JAX", "RecurrentPPO"])
+def test_memory(race, env, size, contender):
+    if contender == "JAX":
+        time_jax(race, env, size, 30, MEMORY)
+    elif contender == "RecurrentPPO":
+        # It has only LSTMs. This is one, which the policy and the value share.
+        network = {"lstm_hidden_size": MEMORY, "shared_lstm": True, "enable_critic_lstm": False}
+        algorithm = pytest.importorskip("sb3_contrib").RecurrentPPO
+        time_sb3(race, algorithm, "MlpLstmPolicy", env, size, 3, policy_kwargs=network)
+    else:
+        time_ours(race, env, size, 30, memory=MEMORY)
+
+
+@pytest.mark.cases([("CartPole-v1", 4)], ["vecconn at once", "in turn"])
+def test_runs_that_share_cores(race, env, size, contender):
+    command = [sys.executable, "-c", f"import vecconn; vecconn.train.ppo({env!r})"]
+    with ThreadPoolExecutor(1 if contender == "in turn" else size) as pool:
+        race.call(lambda: list(pool.map(subprocess.check_call, [command] * size)), size, 1)
 
 
 FIRST_STEP = """

@@ -56,7 +56,7 @@ class Learner:
 
     def _batch_of(self, experience: Experience, settings: Settings) -> Batch:
         decisions, steps, final_values, _ = experience
-        assert settings.gamma is not None and settings.epochs is not None
+        assert settings.gamma is not None
         if settings.normalize_rewards:
             self._scaler.gamma = settings.gamma
             self._scaler.update(steps.rewards, steps.terminated | steps.truncated, steps.active)
@@ -66,7 +66,7 @@ class Learner:
         )
         real = advantages if steps.active.all() else advantages[steps.active]
         advantages = (advantages - real.mean()) / (real.std() + np.float32(1e-8))
-        has_memory, counts = bool(self._policy.memory), (settings.epochs, settings.minibatches)
+        has_memory, counts = bool(self._policy.memory), (settings.epochs or 1, settings.minibatches)
         minibatches = shuffled(steps.active, has_memory, *counts, self._generator)
         return Batch(decisions, steps.active, advantages, returns, minibatches)
 
