@@ -12,7 +12,7 @@ import pytest
 import vecconn
 
 HORIZON, EPOCHS, MINIBATCHES = 32, 4, 8
-MEMORY, ROUNDS = 64, 4
+MEMORY, ROUNDS = 64, 3
 
 
 def torch_module(inputs, outputs):
@@ -77,10 +77,10 @@ def test_ppo(race, env, size, contender):
 @pytest.mark.cases([("Breakout", 256)], ["vecconn", "JAX"])
 def test_convolution(race, env, size, contender):
     if contender == "JAX":
-        time_jax(race, f"{env}-MinAtar", size, 15)
+        time_jax(race, f"{env}-MinAtar", size, 50)
     else:
         base = pytest.importorskip("minatar.gym").BaseEnv
-        time_ours(race, partial(base, env.lower(), use_minimal_action_set=True), size, 15)
+        time_ours(race, partial(base, env.lower(), use_minimal_action_set=True), size, 50)
 
 
 @pytest.mark.cases([("CartPole-v1", 256)], ["vecconn", "JAX", "RecurrentPPO"])
