@@ -1,6 +1,6 @@
 """Small HTML views for notebooks. Every value is escaped."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from vecconn.core.definition import TrainingDefinition
@@ -15,6 +15,17 @@ def table_html(title: str, rows: Iterable[tuple[Any, Any]]) -> str:
         for name, value in rows
     )
     return f"<b>{escape(title)}</b><table>{cells}</table>"
+
+
+def grid_html(title: str, rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the heading."""
+    from html import escape
+
+    lines = (
+        "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
+        for tag, row in zip(["th", *["td"] * len(rows)], rows, strict=False)
+    )
+    return f"<b>{escape(title)}</b><table><tr>{'</tr><tr>'.join(lines)}</tr></table>"
 
 
 def connector_html(title: str, definition: TrainingDefinition) -> str:

@@ -31,6 +31,16 @@ def registered_specs() -> list[bytes]:
     return specs
 
 
+def register(specs: list[bytes]) -> None:
+    """In such a worker."""
+    for pickled in specs:
+        with contextlib.suppress(Exception):
+            found = pickle.loads(pickled)
+            gymnasium.registry[found.id] = found
+    # A factory may import the package that registered these.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+
+
 class Reply(NamedTuple):
     """What a request gave. Rows count from the worker's first.
 
@@ -74,12 +84,7 @@ class Handler:
         return getattr(self, method)(*arguments)
 
     def build(self, spec: BatchSpec, registered: list[bytes]) -> Reply:
-        for pickled in registered:
-            with contextlib.suppress(Exception):
-                found = pickle.loads(pickled)
-                gymnasium.registry[found.id] = found
-        # A factory may import the package that registered these.
-        warnings.filterwarnings("ignore", ".*Overriding environment")
+        register(registered)
         self._spec, self._close = spec, spec.close
         return Reply(spec.build())
 

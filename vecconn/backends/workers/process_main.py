@@ -24,7 +24,7 @@ from vecconn.core import memory
 from vecconn.core.buffers import share_of
 from vecconn.core.definition import spread
 
-_THREAD_SETTINGS = (
+THREAD_SETTINGS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -91,7 +91,7 @@ def _exit_with_parent() -> None:
 
 def wants_one_thread() -> bool:
     """Unless the user has chosen a number."""
-    return not any(name in os.environ for name in _THREAD_SETTINGS)
+    return not any(name in os.environ for name in THREAD_SETTINGS)
 
 
 def _prepare(forked: bool) -> None:
@@ -102,7 +102,7 @@ def _prepare(forked: bool) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     torch = sys.modules.get("torch")
     if wants_one_thread():
-        os.environ.update(dict.fromkeys(_THREAD_SETTINGS, "1"))
+        os.environ.update(dict.fromkeys(THREAD_SETTINGS, "1"))
         if not forked:
             threadpoolctl.threadpool_limits(1)
         if torch:
