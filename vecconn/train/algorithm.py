@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import threadpoolctl
 
 from vecconn.backends.protocols import Remote
 from vecconn.connector.manual import ManualConnector
+from vecconn.core import archive
 from vecconn.core.definition import TrainingDefinition
 from vecconn.core.normalization import RunningMoments
 from vecconn.core.system import usable_cpus
@@ -25,6 +27,8 @@ from vecconn.train.learner import Learner
 from vecconn.train.policy import Policies, Policy
 from vecconn.train.progress import DEFAULT_GAMMA, Discount
 from vecconn.train.result import Result
+from vecconn.train.run_folder import RunFolder, named
+from vecconn.train.scoring import evaluating
 from vecconn.train.settings import Settings
 from vecconn.train.simd.threads import Threads
 from vecconn.train.sources import connected, reset_independently
@@ -57,6 +61,8 @@ def ppo(
     callback: Callable[[Result], Any] | None = None,
     resume: Result | None = None,
     progress: bool = False,
+    out: "archive.FilePath | RunFolder | None" = None,
+    eval_env: Any = None,
     **settings: Any,
 ) -> Result:
     """Train with PPO. Agents with equal spaces share a policy.
@@ -72,6 +78,8 @@ def ppo(
         callback: Given the result so far after each rollout. Returning False stops the training.
         resume: A result to go on from, in new episodes, until `total_steps` in all.
         progress: Whether to show a progress bar.
+        out: A folder to write, as `vecconn train` does. It must be empty, or that of `resume`.
+        eval_env: The env for `eval_every`, if not more like `env`. `env_kwargs` are not for this.
         **settings: The fields of `Settings`.
     """
     chosen = Settings.from_keywords(
@@ -85,9 +93,12 @@ def ppo(
         return resume
     if chosen.seed is None:
         chosen = dataclasses.replace(chosen, seed=secrets.randbits(32))
-    placement = {"vectorization_mode": chosen.vectorization_mode, "num_workers": chosen.num_workers}
-    keywords = placement | (env_kwargs or {})
+    keywords = _with_placement(chosen, env_kwargs)
     with contextlib.ExitStack() as stack:
+        folder = _folder(out, env, env_kwargs, resume)
+        if folder is not None:
+            stack.callback(folder.close)
+        evaluator = stack.enter_context(evaluating(chosen, env, keywords, eval_env))
         connector = stack.enter_context(connected(env, chosen.num_envs, _DEFAULT_ENVS, keywords))
         threads = stack.enter_context(Threads(chosen.threads or usable_cpus()))
         definition = connector.training_definition
@@ -95,15 +106,55 @@ def ppo(
         if "gamma" in settings or not resume:
             result.chooses_gamma = chosen.gamma is None
         result.settings = _complete(chosen, definition, result.policies)
+        result.is_from_schola = connector.backend.name == "schola"
         iterate = _start(connector, threads, result)
+        if folder is not None:
+            stack.push(partial(_finish, folder, result))
         bar = stack.enter_context(_bar(result, progress))
         for record in _train(result, definition, iterate):
+            if evaluator is not None:
+                evaluator.after_rollout(result)
+            result.has_finished |= result.steps >= (result.settings.total_steps or 0)
+            if folder is not None:
+                folder.log(result)
             if progress:
                 bar.set_postfix_str(f"return {record['episode_return']:.4g}", refresh=False)
                 bar.update(min(result.steps, bar.total) - bar.n)
             if callback is not None and callback(result) in (False,):
                 break
     return result
+
+
+def completed_settings(
+    env: Any, env_kwargs: dict[str, Any], network: Any, settings: Settings
+) -> Settings:
+    """Those of a new run, which is not started. It raises if the envs or the policy are refused."""
+    keywords = _with_placement(settings, env_kwargs)
+    with connected(env, settings.num_envs, _DEFAULT_ENVS, keywords) as connector:
+        definition = connector.training_definition
+    return _complete(settings, definition, _policies(settings, definition, network))
+
+
+def _with_placement(settings: Settings, env_kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    mode, workers = settings.vectorization_mode, settings.num_workers
+    return {"vectorization_mode": mode, "num_workers": workers} | (env_kwargs or {})
+
+
+def _folder(
+    out: "archive.FilePath | RunFolder | None",
+    env: object,
+    env_kwargs: dict[str, Any] | None,
+    resume: Result | None,
+) -> RunFolder | None:
+    if out is None or isinstance(out, RunFolder):
+        return out
+    return RunFolder.for_run(Path(out), named(env, env_kwargs or {}), resume)
+
+
+def _finish(folder: RunFolder, result: Result, _: object, error: object, __: object) -> None:
+    """After an error or an interrupt too. But a network that has diverged is not worth keeping."""
+    if not isinstance(error, FloatingPointError):
+        folder.finish(result)
 
 
 def _bar(result: Result, shown: bool) -> Any:
@@ -137,15 +188,19 @@ def _complete(settings: Settings, definition: TrainingDefinition, policies: Poli
     return dataclasses.replace(settings, num_envs=definition.num_envs, horizon=horizon, **missing)  # type: ignore[arg-type]
 
 
+def _policies(settings: Settings, definition: TrainingDefinition, network: Any) -> Policies:
+    groups = definition.groups
+    modules = modules_by_group(network, list(groups))
+    return Policies(
+        (name, Policy(group.observation_space, group.action_space, settings, module))
+        for (name, group), module in zip(groups.items(), modules, strict=True)
+    )
+
+
 def _new(settings: Settings, definition: TrainingDefinition, network: Any) -> Result:
-    generator, groups = np.random.default_rng(settings.seed), definition.groups
-    policies = Policies()
-    for (name, group), module in zip(
-        groups.items(), modules_by_group(network, list(groups)), strict=True
-    ):
-        policies[name] = policy = Policy(
-            group.observation_space, group.action_space, settings, module
-        )
+    generator = np.random.default_rng(settings.seed)
+    policies = _policies(settings, definition, network)
+    for policy in policies.values():
         with threadpoolctl.threadpool_limits(1):  # BLAS's threads would spin long afterwards.
             policy.network.initialize(generator)
         if policy.left_out:
@@ -153,7 +208,7 @@ def _new(settings: Settings, definition: TrainingDefinition, network: Any) -> Re
             print(
                 f"The policy leaves out {parts}: it takes only arrays of numbers.", file=sys.stderr
             )
-    return Result(settings, policies, {name: RunningMoments() for name in groups}, generator, [])
+    return Result(settings, policies, {name: RunningMoments() for name in policies}, generator, [])
 
 
 def _go_on(result: Result, settings: Settings, definition: TrainingDefinition) -> Result:

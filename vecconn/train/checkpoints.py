@@ -17,6 +17,8 @@ from vecconn.train.policy import Policies, Policy
 from vecconn.train.settings import Settings
 
 VERSION = 2
+# Their names in a run's folder.
+CHECKPOINT, BEST = "checkpoint.npz", "best.npz"
 Arrays = Mapping[str, np.ndarray]
 
 
@@ -30,6 +32,8 @@ class RunState:
     generator: np.random.Generator
     history: list[dict[str, float]]
     chooses_gamma: bool = False
+    is_from_schola: bool = False
+    has_finished: bool = False
 
 
 def write(path: archive.FilePath, state: RunState) -> None:
@@ -43,7 +47,10 @@ def write(path: archive.FilePath, state: RunState) -> None:
     header = {
         "settings": dataclasses.asdict(state.settings),
         "chooses_gamma": state.chooses_gamma,
+        "is_from_schola": state.is_from_schola,
+        "has_finished": state.has_finished,
         "groups": groups,
+        "masked": [name for name, each in state.policies.items() if each.takes_masks],
         "treatments": treatments,
         "generator": state.generator.bit_generator.state,
         "history": state.history,
@@ -55,6 +62,11 @@ def _arrays_of(policy: Policy) -> dict[str, np.ndarray]:
     moments = {f"moments.{at}": each.state() for at, each in policy.features.moments.items()}
     actions = {"centre": policy.actions.centre, "scale": policy.actions.scale}
     return archive.flatten({"network": policy.network.state(), "actions": actions, **moments})
+
+
+def read_header(path: archive.FilePath) -> dict[str, Any]:
+    """All but the arrays, so a torch module is not needed."""
+    return archive.read(path, "checkpoint", VERSION)[0]
 
 
 def read(path: archive.FilePath, network: Any) -> RunState:
@@ -83,12 +95,14 @@ def read(path: archive.FilePath, network: Any) -> RunState:
             ]
         policies[name] = policy = Policy(space, _space(acted), settings, modules[index], treatments)
         _load(policy, own | _arrays_from_version_1(policy, own) if is_version_1 else own)
+        policy.takes_masks = name in header.get("masked", ())
         moments[name] = RunningMoments()
         moments[name].load(archive.section(arrays, f"returns.{index}"))
     generator = np.random.default_rng()
     generator.bit_generator.state = header["generator"]
     chooses_gamma = header.get("chooses_gamma", settings.gamma is None)
-    return RunState(settings, policies, moments, generator, header["history"], chooses_gamma)
+    flags = chooses_gamma, header.get("is_from_schola", False), header.get("has_finished", False)
+    return RunState(settings, policies, moments, generator, header["history"], *flags)
 
 
 def _load(policy: Policy, arrays: Arrays) -> None:

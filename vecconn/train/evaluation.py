@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -12,17 +12,23 @@ from vecconn.connector.state import TrainingState
 from vecconn.core.arguments import positive_integer
 from vecconn.core.spaces import copy_tree
 from vecconn.factory.make import per_env_options
-from vecconn.train.policy import Policies, Policy
+from vecconn.train.policy import Policies, Policy, Tree
 from vecconn.train.reports import OwnTotals, info_masks, masks_after_reset, rows_of
 from vecconn.train.sources import connected, reset_independently
 from vecconn.vector.pictures import Animation, tile
 
 # An episode longer than this is taken to be endless.
-_PATIENCE = 200_000
+PATIENCE = 200_000
 
 
 class EndlessEpisodeError(RuntimeError):
     """An evaluation has given up."""
+
+    def __str__(self) -> str:
+        return (
+            f"An episode has not ended in {PATIENCE:,} steps. Give the env a time limit, "
+            "as env_kwargs={'max_episode_steps': 1000}."
+        )
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -50,10 +56,18 @@ class Evaluation:
         )
 
 
-def _play(
+class Turn(NamedTuple):
+    """A step: what the policy saw, what it did, and what followed. Each holds until the next."""
+
+    observations: Tree
+    actions: Tree
+    state: TrainingState
+
+
+def play(
     policy: Callable[..., Any], connector: ManualConnector, seed: int, sample: bool
-) -> Iterator[TrainingState]:
-    """The state after a reset, then after each step."""
+) -> Iterator[Turn]:
+    """The first turn is the reset, and has only a state."""
     if sample and not isinstance(policy, Policy | Policies):
         raise TypeError("`sample=True` needs a trained policy. A function draws for itself.")
     # Another stream than that of a training run with this seed.
@@ -61,27 +75,31 @@ def _play(
     state = reset_independently(connector, int(generator.integers(2**63)))
     infos, starts = state.infos, np.ones(definition.num_rows, np.bool_)
     memory: Any = None
-    yield state
+    yield Turn(None, None, state)
     while True:
+        observations = state.observations
         if isinstance(policy, Policies):
             by_group = {
                 n: starts[rows_of(definition, each)] for n, each in connector.groups.items()
             }
             given = memory, by_group, info_masks(definition, infos)
-            actions, memory = policy.step(state.observations, *given, sample, generator)
+            actions, memory = policy.step(observations, *given, sample, generator)
         elif isinstance(policy, Policy):
             masks = info_masks(definition, infos).get(definition.group.name)
-            actions, memory = policy.step(
-                state.observations, memory, starts, masks, sample, generator
-            )
+            actions, memory = policy.step(observations, memory, starts, masks, sample, generator)
         else:
-            actions = policy(copy_tree(state.observations))
+            actions = policy(copy_tree(observations))
         state = connector.step(actions)
         infos, starts = state.infos, state.terminated | state.truncated | ~state.active
-        yield state
+        yield Turn(observations, actions, state)
         if connector.autoreset_mode is AutoresetMode.DISABLED and len(state.completed_ids):
             state = connector.reset(env_ids=state.completed_ids)
             infos = masks_after_reset(infos, state.infos)
+
+
+def shares_of(episodes: int, num_envs: int) -> np.ndarray:
+    """How many each env plays. Taking the first to finish would favour short ones."""
+    return np.diff(-(-episodes * np.arange(num_envs + 1) // num_envs))
 
 
 def evaluate(
@@ -105,14 +123,14 @@ def evaluate(
         env, num_envs, (min(episodes, 1024), min(episodes, 16)), env_kwargs or {}
     ) as connector:
         size, agents = connector.num_envs, connector.training_definition.num_agents
-        quotas = np.diff(-(-episodes * np.arange(size + 1) // size))
-        states, own = _play(policy, connector, seed, sample), OwnTotals(connector)
-        next(states)
+        quotas = shares_of(episodes, size)
+        turns, own = play(policy, connector, seed, sample), OwnTotals(connector)
+        next(turns)
         scores: list[list[Any]] = [[] for _ in range(size)]
         partial: list[list[Any]] = [[] for _ in range(size)]
         missing, waited, reported = episodes, 0, own.reported
         while missing:
-            state = next(states)
+            state = next(turns).state
             totals = own.read(state.infos, state.final_infos) if len(state.done_rows) else []
             if own.reported and not reported:  # What was counted so far were not whole episodes.
                 scores, partial = [[] for _ in range(size)], [[] for _ in range(size)]
@@ -131,11 +149,8 @@ def evaluate(
                     scores[env_id].append(np.mean(partial[env_id], axis=0))
                     missing, waited = missing - 1, 0
                 partial[env_id] = []
-            if waited > _PATIENCE:
-                raise EndlessEpisodeError(
-                    f"An episode has not ended in {_PATIENCE:,} steps. Give the env a time limit, "
-                    "as env_kwargs={'max_episode_steps': 1000}."
-                )
+            if waited > PATIENCE:
+                raise EndlessEpisodeError
     return Evaluation(*np.array([score for each in scores for score in each]).T)
 
 
@@ -158,7 +173,7 @@ def record(
     with connected(env, num_envs, (1, 1), keywords, compiles=False) as connector:
         turns = zip(
             range(positive_integer("steps", steps)),
-            _play(policy, connector, seed, sample),
+            play(policy, connector, seed, sample),
             strict=False,
         )
         frames = (tile(connector.render()) for _ in turns)

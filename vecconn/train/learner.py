@@ -38,6 +38,8 @@ class Learner:
         # cannot wait, and need not: a new policy hardly looks at its inputs.
         if self._is_new:
             self._update_features(experience)
+        if experience.decisions.masks is not None and not self._policy.mask_leaves:
+            self._policy.takes_masks = True
         if count:
             batch = self._batch_of(experience, settings)
             sums = self._policy.network.optimize(batch, settings, rate, self._threads)

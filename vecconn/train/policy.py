@@ -28,6 +28,7 @@ class Policy:
     Attributes:
         memory: The width of its recurrent state, if it has one. Then use `step`.
         left_out: The parts of the observation that it does not see, such as text.
+        takes_masks: Whether it was trained with an `action_mask` from the infos.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Policy:
         self.mask_leaves = [
             at for at, feature in enumerate(self.features) if feature.leaf.path[:1] == (MASK,)
         ]
+        self.takes_masks = False
         self._nest, self._idle_actors = assembler(action_space), list[Actor]()
         self.network: Network
         if module is None:

@@ -11,13 +11,15 @@ _WINDOW = 100
 # A row may never end. It is waited for this many times the longest episode so far, and at least
 # as long as the usual time limits.
 _PATIENCE, _LEAST_WAIT = 4, 1000
+# Nor are the last few of many waited for: a policy may learn to keep them going for long.
+_STRAGGLERS = 0.02
 
 
 class RecentEpisodes:
     """The last few of each row, which are at least 100 in all.
 
     Short episodes end first, and more often. So each row counts once, and there is no mean until
-    all have ended an episode.
+    nearly all have ended an episode.
     """
 
     def __init__(self, rows: int) -> None:
@@ -39,7 +41,9 @@ class RecentEpisodes:
             self._longest = max(self._longest, endings.lengths.max(initial=0))
             waited = self._played[self._counts == 0]
             is_awaited = (waited > 0) & (waited < max(_PATIENCE * self._longest, _LEAST_WAIT))
-            self._is_ready = self._longest > 0 and not is_awaited.any()
+            self._is_ready = self._longest > 0 and is_awaited.sum() <= _STRAGGLERS * len(
+                self._counts
+            )
 
     def means(self) -> dict[str, float]:
         means = [math.nan] * 2

@@ -1,7 +1,9 @@
 """The whole state of a training run."""
 
+import copy
 import dataclasses
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from vecconn.core import archive
 from vecconn.core.arguments import unknown_name
 from vecconn.core.html import table_html
 from vecconn.train import checkpoints
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclasses.dataclass(repr=False)
@@ -22,7 +27,12 @@ class Result(checkpoints.RunState):
         return_moments: The statistics that scale each group's rewards.
         generator: The trainer's random stream.
         chooses_gamma: Whether `settings.gamma` is a default, which follows the episodes' lengths.
+        is_from_schola: Whether the envs were served over Schola's protocol.
+        has_finished: Whether it has reached its `total_steps`, even if a resume then raised them.
+        best: With `eval_every`, the run as it was at its highest `eval_return`.
     """
+
+    best: "Result | None" = None
 
     @property
     def policy(self) -> Any:
@@ -42,6 +52,33 @@ class Result(checkpoints.RunState):
         """Write a versioned checkpoint that holds no pickle. It replaces a file atomically."""
         checkpoints.write(path, self)
 
+    def export(
+        self,
+        path: archive.FilePath,
+        *,
+        group: str | None = None,
+        masks: bool | None = None,
+        unreal: bool | None = None,
+    ) -> None:
+        """Write the greedy policy as one ONNX file, from raw observations to an env's actions.
+
+        Args:
+            path: It is replaced atomically.
+            group: Whose policy, if there are several.
+            masks: Whether `action_mask` is an input. By default, if the infos gave one in training.
+            unreal: Whether to use the types that Unreal binds. By default, if trained on Schola.
+        """
+        from vecconn.train.export.model import write_onnx
+
+        names = list(self.policies)
+        if group not in names and (group is not None or len(names) > 1):
+            raise ValueError(f"A file holds one group's policy. Give `group`, as one of {names}.")
+        policy = self.policies[names[0] if group is None else group]
+        unreal = self.is_from_schola if unreal is None else unreal
+        write_onnx(
+            policy, path, policy.takes_masks and not unreal if masks is None else masks, unreal
+        )
+
     def plot(self, key: str = "episode_return", axes: Any = None) -> Any:
         """Draw one key of the history against steps. Returns the matplotlib axes."""
         keys = list(dict.fromkeys(name for row in self.history for name in row))
@@ -51,13 +88,14 @@ class Result(checkpoints.RunState):
             from matplotlib import pyplot
 
             axes = pyplot.subplots(figsize=(6, 3.5), layout="constrained")[1]
-        axes.plot(
-            [row["steps"] for row in self.history], [row.get(key, np.nan) for row in self.history]
-        )
-        axes.set(xlabel="steps", ylabel=key.replace("_", " "))
-        axes.xaxis.set_major_formatter(lambda steps, _: f"{steps:,.0f}")
-        axes.locator_params("x", nbins=5)
-        axes.grid(alpha=0.3)
+        if key != "eval_return":
+            axes.plot(*curve_of(self.history, key), label="training")
+        if key in ("episode_return", "eval_return") and "eval_return" in keys:
+            axes.plot(
+                *curve_of(self.history, "eval_return"), "o-", markersize=3, label="evaluation"
+            )
+            axes.legend()
+        label_axes(axes, key)
         return axes
 
     def __repr__(self) -> str:
@@ -72,6 +110,28 @@ class Result(checkpoints.RunState):
         return table_html(repr(self), [(key, f"{value:,.7g}") for key, value in last.items()])
 
 
+def curve_of(history: list[dict[str, float]], key: str) -> np.ndarray:
+    """The steps, and the values, of the rows that have one."""
+    points = np.array([(row["steps"], row.get(key, np.nan)) for row in history]).reshape(-1, 2)
+    return points[~np.isnan(points[:, 1])].T
+
+
+def label_axes(axes: "Axes", key: str) -> None:
+    axes.set_xlabel("steps")
+    axes.set_ylabel(key.replace("_", " "), parse_math=False)
+    axes.xaxis.set_major_formatter(lambda steps, _: f"{steps:,.0f}")
+    axes.locator_params("x", nbins=5)
+    axes.grid(alpha=0.3)
+
+
 def load(path: archive.FilePath, network: Any = None) -> Result:
-    """Read a checkpoint. If it was trained with a torch module, pass one like it to load into."""
-    return Result(**vars(checkpoints.read(path, network)))
+    """Read a checkpoint, or a run's folder with its `best`.
+
+    If it was trained with a torch module, pass one like it to load into.
+    """
+    if not (folder := Path(path)).is_dir():
+        return Result(**vars(checkpoints.read(path, network)))
+    result = load(folder / checkpoints.CHECKPOINT, network)
+    if (folder / checkpoints.BEST).is_file():
+        result.best = load(folder / checkpoints.BEST, copy.deepcopy(network))
+    return result

@@ -8,7 +8,16 @@ from typing import Any, Literal
 from vecconn.core.arguments import positive_integer, unknown_name
 from vecconn.core.seeding import check_seed
 
-_COUNTS = ("total_steps", "num_envs", "horizon", "minibatches", "epochs", "memory", "threads")
+_COUNTS: tuple[str, ...] = (
+    "total_steps",
+    "num_envs",
+    "horizon",
+    "minibatches",
+    "epochs",
+    "memory",
+    "threads",
+)
+_COUNTS += ("eval_every", "eval_episodes")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +54,9 @@ class Settings:
         vectorization_mode: As in `make_vec`.
         num_workers: As in `make_vec`.
         threads: For the default networks; by default one a CPU. The result does not depend on it.
+        eval_every: The steps between evaluations on separate envs. There is one at the end too.
+        eval_episodes: In each of those.
+        eval_sample: Whether they draw the actions, in place of taking the likeliest.
     """
 
     total_steps: int | None = None
@@ -70,6 +82,9 @@ class Settings:
     vectorization_mode: str | None = None
     num_workers: int | str | None = None
     threads: int | None = None
+    eval_every: int | None = None
+    eval_episodes: int = 20
+    eval_sample: bool = False
 
     def __post_init__(self) -> None:
         values = vars(self)

@@ -91,12 +91,16 @@ class TorchNetwork(Network):
         self._adam = torch.optim.Adam(self._trained, betas=BETAS, eps=EPSILON, fused=True)
         module.eval()
 
+    def nested(self, inputs: Sequence["torch.Tensor"]) -> object:
+        """As the module takes them, with None for a part that is left out."""
+        remaining = iter(inputs)
+        return self._nest(next(remaining) if kept else None for kept in self._is_numeric)
+
     def run(
         self, inputs: Sequence["torch.Tensor"], memory: "torch.Tensor | None" = None
     ) -> tuple["torch.Tensor", "torch.Tensor | None"]:
         """By row, the distribution's parameters and then the value; and the next memory."""
-        shape, rows, remaining = self._actions.shape, len(inputs[0]), iter(inputs)
-        observations = self._nest(next(remaining) if kept else None for kept in self._is_numeric)
+        shape, rows, observations = self._actions.shape, len(inputs[0]), self.nested(inputs)
         result = self.module(observations, memory) if self._memory else self.module(observations)
         if not isinstance(result, tuple | list) or len(result) != (3 if self._memory else 2):
             raise TypeError(
