@@ -21,7 +21,8 @@ EXAMPLES = {
 
 def skip_without_packages(source):
     """Some platforms lack these."""
-    for sign, package in {"torch": "torch", "sb3": "stable_baselines3", '"ray"': "ray"}.items():
+    packages = {"torch": "torch", "sb3": "stable_baselines3", '"ray"': "ray", "onnx": "onnxruntime"}
+    for sign, package in packages.items():
         if sign in source:
             pytest.importorskip(package)
 
@@ -33,7 +34,8 @@ def test_the_reference_is_what_the_docstrings_say():
 
 
 @pytest.mark.parametrize("page", [page for page, blocks in EXAMPLES.items() if blocks])
-def test_a_pages_examples_run(page, python):
+def test_a_pages_examples_run(page, python, tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     skip_without_packages("".join(EXAMPLES[page]))
     assert python("\n".join([*EXAMPLES[page], "print('ran')"])).stdout.endswith("ran\n")
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from vecconn.cli.studies import read_grid
+
 SMALL = ["--total-steps", "2e3", "--num-envs", "8", "--horizon", "125"]
 LATE = """
 import toys
@@ -143,3 +145,36 @@ def test_an_env_in_a_file(run, tmp_path):
     assert "Did you mean 'Walk'" in run("check", "my envs/walk-v2.py:Wlak", code=1)
     assert "There is no file" in run("train", "walk.py:Walk", code=1)
     assert "native code" in run("check", "LunarLander-v3", code=1)
+
+
+def test_from_a_sweep_to_a_plot_an_export_and_a_data_set(run, tmp_path, monkeypatch):
+    pytest.importorskip("minari"), pytest.importorskip("onnx")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "data"))
+    grid = ["-g", "hidden-sizes=(4,4),(8,)", "--eval-every", "1e3", "--total-steps", "2e3"]
+    said = run("sweep", "CartPole-v1", "--seeds", "3,5", "--num-envs", "8", *grid)
+    assert re.search(
+        r"eval_return of 4 runs.*\n.*hidden_sizes +seeds +mean.*\n +\(4, 4\) +2 ", said
+    )
+    assert "iqm" in run("plot", "runs", "--iqm", "--key", "entropy", "--out", "all.png")
+    assert Image.open(tmp_path / "all.png").size == (840, 480)
+    folder = next(tmp_path.glob("runs/CartPole-v1-sweep-1/*/seed-5"))
+    assert "policy.onnx" in run("export", folder, "--best")
+    assert "--force" in run("export", folder, code=1)
+    assert "Wrote 5 episodes" in run("collect", folder, "cart/a-v0", "--episodes", "5")
+    assert "This is with gamma=2" in run("sweep", "CartPole-v1", "-g", "gamma=0.9, 2", code=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("1e-3,1e-2", [0.001, 0.01]),
+        ("1e-4..0.01", (0.0001, 0.01)),
+        ("4x4, 8x8,", ["4x4", "8x8"]),
+        ("true,none", [True, None]),
+        ("(64,64)", [(64, 64)]),
+        ("[[1, 2], [3]]", [[1, 2], [3]]),
+        ("'a,b',../c", ["a,b", "../c"]),
+    ],
+)
+def test_a_grid_is_read_as_it_is_typed(text, values):
+    assert read_grid([f"env.name = {text}"]) == {"env.name": values}

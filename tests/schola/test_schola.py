@@ -321,7 +321,8 @@ def test_the_command_serves_a_trainer_and_its_death_is_an_error(closing):
         try:
             address = process.stdout.readline().split()[5].rstrip(".")
             assert address.startswith("schola://127.0.0.1:")
-            assert vecconn.train.ppo(address, horizon=16, total_steps=256).settings.num_envs == 8
+            result = vecconn.train.ppo(address, horizon=16, total_steps=256)
+            assert (result.settings.num_envs, result.is_from_schola) == (8, True)
             with pytest.raises(ValueError, match="server decides"):
                 vecconn.make_vec(address, 3)
             envs = closing(vecconn.make_vec(address))

@@ -11,7 +11,7 @@ import gymnasium
 import typer
 
 from vecconn.check import CheckError
-from vecconn.cli import envs, runs, timing
+from vecconn.cli import envs, runs, studies, timing
 
 app = typer.Typer(
     help="Reinforcement-learning environments in batches.",
@@ -32,11 +32,10 @@ def _blaming_keywords(command: Callable[..., None]) -> Callable[..., None]:
             command(**arguments)
         except Exception as error:
             frames, given = traceback.extract_tb(error.__traceback__), arguments.get("env_kwargs")
+            given = [*(given or ()), *(arguments.get("grid") or ())]  # type: ignore[misc]
             theirs = (each for each in frames if not Path(each.filename).is_relative_to(_PACKAGE))
             is_in_constructor = any(each.name == "__init__" for each in theirs)
-            if _is_explained(error) or not (
-                isinstance(given, list) and given and is_in_constructor
-            ):
+            if _is_explained(error) or not (given and is_in_constructor):
                 raise
             raise ValueError(
                 f"The env cannot be made with {', '.join(given)}. Check those values.\n"
@@ -48,6 +47,10 @@ def _blaming_keywords(command: Callable[..., None]) -> Callable[..., None]:
 
 app.command("train")(_blaming_keywords(runs.train))
 app.command("eval")(_blaming_keywords(runs.evaluate))
+app.command("sweep")(_blaming_keywords(studies.sweep))
+app.command("plot")(studies.plot)
+app.command("export")(runs.export)
+app.command("collect")(_blaming_keywords(runs.collect))
 app.command("bench")(_blaming_keywords(timing.bench))
 app.command("check")(_blaming_keywords(envs.check))
 app.command("list")(envs.list_envs)

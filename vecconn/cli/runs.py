@@ -1,10 +1,9 @@
-"""`vecconn train` and `eval`."""
+"""`vecconn train`, and the commands on one run: `eval`, `export` and `collect`."""
 
 import contextlib
 import math
 import shlex
 import signal
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,22 +12,21 @@ from typer import Argument, Option, echo
 
 from vecconn.backends.workers.failures import WorkerError
 from vecconn.cli import options
-from vecconn.cli.run_folder import RunFolder
-from vecconn.core.archive import FileInUseError
 from vecconn.factory.target import located
 
+# The commands import the trainer themselves, so that the others start without it.
 if TYPE_CHECKING:
     from vecconn.train import Result
+    from vecconn.train.run_folder import RunFolder
 
-_SAVE_SECONDS = 30
+Run = Annotated[Path, Argument(help="A run folder.")]
+Best = Annotated[bool, Option("--best", help="Take best.npz, and not the last checkpoint.")]
 _ENDINGS = ("SIGTERM", "SIGHUP")
 
 
 def train(
     env: Annotated[str | None, Argument(help="An id, module:Class or schola://host:port.")] = None,
-    total_steps: Annotated[
-        float | None, Option(help="By default 1e6; 2e6 for Box actions.")
-    ] = None,
+    total_steps: options.TotalSteps = None,
     num_envs: int | None = None,
     horizon: int | None = None,
     minibatches: int | None = None,
@@ -37,11 +35,9 @@ def train(
     seed: int | None = None,
     mode: options.Mode = None,
     num_workers: options.Workers = None,
-    memory: Annotated[int | None, Option(help="The width of a recurrent layer.")] = None,
-    setting: Annotated[
-        list[str] | None,
-        Option("--set", "-s", metavar="NAME=VALUE", help="Any other PPO setting. Repeatable."),
-    ] = None,
+    memory: options.Memory = None,
+    eval_every: options.EvalEvery = None,
+    setting: options.Settings = None,
     env_kwargs: options.EnvKwargs = None,
     out: Annotated[
         Path | None, Option(help="The run folder; by default a new one in runs/.")
@@ -52,26 +48,33 @@ def train(
     ] = False,
 ) -> None:
     """Train with PPO, and write settings, metrics, a curve and a checkpoint. Ctrl-C saves first."""
-    named = {"total_steps": total_steps, "num_envs": num_envs, "horizon": horizon, "seed": seed}
-    named |= {
-        "minibatches": minibatches,
-        "epochs": epochs,
-        "learning_rate": learning_rate,
-        "memory": memory,
-    }
-    named |= {"vectorization_mode": mode, "num_workers": options.literal(num_workers)}  # type: ignore[dict-item]
-    settings: dict[str, Any] = {name: value for name, value in named.items() if value is not None}
-    settings |= options.keywords(setting)
+    from vecconn.train import load
+    from vecconn.train.run_folder import NamedEnv, RunFolder
+
+    settings = options.settings(
+        setting,
+        total_steps=total_steps,
+        num_envs=num_envs,
+        horizon=horizon,
+        seed=seed,
+        minibatches=minibatches,
+        epochs=epochs,
+        learning_rate=learning_rate,
+        memory=memory,
+        eval_every=eval_every,
+        vectorization_mode=mode,
+        num_workers=options.literal(num_workers),
+    )
     if resume is None and env is None:
         raise typer.BadParameter(
             "Name an env, as in `vecconn train CartPole-v1`, or --resume a run."
         )
-    folder = (
-        RunFolder.open(resume) if resume else RunFolder(out, located(env or ""), env_kwargs or [])
+    source = NamedEnv(located(env or ""), env_kwargs or [])
+    folder = RunFolder.open(resume) if resume else RunFolder(out, source)
+    is_other_env = (env and source.env != folder.env) or (
+        env_kwargs and options.keywords(env_kwargs) != options.keywords(folder.source.env_kwargs)
     )
-    if resume and (
-        out or (env and located(env) != folder.env) or env_kwargs not in (None, folder.env_kwargs)
-    ):
+    if resume and (out or is_other_env):
         raise typer.BadParameter(
             f"{resume} goes on in its own folder, with its own env, {folder.env}."
         )
@@ -80,7 +83,7 @@ def train(
     with contextlib.closing(folder):
         if resume:
             folder.lock()
-        _train_in(folder, folder.load() if resume else None, settings)
+        _train_in(folder, load(folder.path) if resume else None, settings)
 
 
 class _Stop:
@@ -90,9 +93,8 @@ class _Stop:
         self.signal: int | None = None
         signal.signal(signal.SIGINT, self._note)
         for each in signal.Signals:
-            if (
-                each.name in _ENDINGS and signal.getsignal(each) is not signal.SIG_IGN
-            ):  # As by `nohup`.
+            # `nohup` has the process ignore one, and that stands.
+            if each.name in _ENDINGS and signal.getsignal(each) is not signal.SIG_IGN:
                 signal.signal(each, self._note)
 
     def _note(self, number: int, _: object) -> None:
@@ -101,23 +103,17 @@ class _Stop:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def _train_in(folder: RunFolder, previous: "Result | None", settings: dict[str, Any]) -> None:
-    from vecconn.train import ppo  # Here, so that other commands start without it.
+def _train_in(folder: "RunFolder", previous: "Result | None", settings: dict[str, Any]) -> None:
+    from vecconn.train import ppo
 
-    stop, saved, latest = _Stop(), time.monotonic(), None
+    stop, latest = _Stop(), None
 
     def after_rollout(result: "Result") -> bool:
-        nonlocal saved, latest
+        nonlocal latest
         latest = result
-        if folder.log(result) or time.monotonic() - saved > _SAVE_SECONDS:
-            try:
-                folder.save(result)
-            except FileInUseError as error:  # Somebody is looking at it. The next save may do.
-                echo(str(error), err=True)
-            saved = time.monotonic()
         return stop.signal is None
 
-    keywords = options.keywords(folder.env_kwargs)
+    keywords = options.keywords(folder.source.env_kwargs)
     try:
         ppo(
             folder.env,
@@ -125,6 +121,7 @@ def _train_in(folder: RunFolder, previous: "Result | None", settings: dict[str, 
             callback=after_rollout,
             resume=previous,
             progress=True,
+            out=folder,
             **settings,
         )
     except WorkerError:  # A signal to the whole group of processes ends the workers at once.
@@ -132,8 +129,6 @@ def _train_in(folder: RunFolder, previous: "Result | None", settings: dict[str, 
             raise
     if latest is None:
         return
-    folder.save(latest)
-    folder.draw(latest)
     last, path = latest.history[-1], shlex.quote(str(folder.path))
     score = f"Return {last['episode_return']:.5g}"
     if math.isnan(last["episode_return"]):
@@ -145,8 +140,20 @@ def _train_in(folder: RunFolder, previous: "Result | None", settings: dict[str, 
     echo(f"Score it with: vecconn eval {path}")
 
 
+def _opened(run: Path, best: bool) -> tuple["RunFolder", "Result"]:
+    from vecconn.train import load
+    from vecconn.train.checkpoints import BEST, CHECKPOINT
+    from vecconn.train.run_folder import RunFolder
+
+    folder = RunFolder.open(run)
+    path = folder.path / (BEST if best or run.name == BEST else CHECKPOINT)
+    if path.name == BEST and not path.exists():
+        raise FileNotFoundError(f"{folder.path} has no {BEST}. Train with --eval-every for one.")
+    return folder, load(path)
+
+
 def evaluate(
-    run: Annotated[Path, Argument(help="A run folder.")],
+    run: Run,
     episodes: Annotated[int, Option(min=1)] = 100,
     seed: Annotated[int, Option(min=0)] = 0,
     gif: Annotated[
@@ -154,17 +161,16 @@ def evaluate(
     ] = None,
     gif_steps: Annotated[int, Option(min=1)] = 200,
     env_kwargs: options.EnvKwargs = None,
+    best: Best = False,
 ) -> None:
     """Score a run's policy on whole episodes: greedy, and drawing its actions as in training."""
     from vecconn.train import evaluate as score_policy
     from vecconn.train import record
     from vecconn.train.evaluation import EndlessEpisodeError
 
-    folder = RunFolder.open(run)
-    policy, keywords = (
-        folder.load().policy,
-        options.keywords(folder.env_kwargs + (env_kwargs or [])),
-    )
+    folder, result = _opened(run, best)
+    policy = result.policy
+    keywords = options.keywords(folder.source.env_kwargs + (env_kwargs or []))
     echo(f"Mean return over {episodes} episodes of {folder.env}:")
     scores = {}
     for name, sample in (("sampled", True), ("greedy", False)):
@@ -185,3 +191,51 @@ def evaluate(
             gif
         )
         echo(f"Wrote {gif}, of the {'sampled' if sample else 'greedy'} policy.")
+
+
+def export(
+    run: Run,
+    out: Annotated[Path | None, Option(help="By default policy.onnx, in the run folder.")] = None,
+    best: Best = False,
+    group: Annotated[str | None, Option(help="Whose policy, if there are several.")] = None,
+    masks: Annotated[bool | None, Option(help="Whether action_mask is an input.")] = None,
+    unreal: Annotated[bool | None, Option(help="Whether to use Unreal's types.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace a file that exists.")] = False,
+) -> None:
+    """Write a run's greedy policy as one ONNX file, from raw observations to actions."""
+    folder, result = _opened(run, best)
+    path = out or folder.path / "policy.onnx"
+    if path.exists() and not force:
+        raise FileExistsError(f"{path} exists. Choose another --out, or pass --force.")
+    # A checkpoint of version 1 does not say where its envs were.
+    result.is_from_schola |= (folder.source.env or "").startswith("schola://")
+    result.export(path, group=group, masks=masks, unreal=unreal)
+    echo(f"Wrote {path}.")
+
+
+def collect(
+    run: Run,
+    dataset_id: Annotated[str, Argument(help="A new Minari id, such as cartpole/expert-v0.")],
+    episodes: Annotated[int, Option(min=1)] = 1000,
+    seed: Annotated[int, Option(min=0)] = 0,
+    sample: Annotated[bool, Option("--sample", help="Draw the actions, as in training.")] = False,
+    num_envs: int | None = None,
+    env_kwargs: options.EnvKwargs = None,
+    best: Best = False,
+) -> None:
+    """Play whole episodes with a run's policy, and write them as a Minari data set."""
+    from vecconn.train import collect as collect_episodes
+
+    folder, result = _opened(run, best)
+    dataset = collect_episodes(
+        result.policy,
+        folder.env,
+        episodes,
+        dataset_id=dataset_id,
+        num_envs=num_envs,
+        seed=seed,
+        sample=sample,
+        env_kwargs=options.keywords(folder.source.env_kwargs + (env_kwargs or [])),
+    )
+    echo(f"Wrote {dataset.total_episodes:,} episodes, of {dataset.total_steps:,} steps in all.")
+    echo(f"Load them with: minari.load_dataset({dataset_id!r})")

@@ -101,6 +101,15 @@ def test_actors_play_whole_rollouts(cluster, closing, monkeypatch):
     assert [row["episodes"] for row in remote.history] == [row["episodes"] for row in local.history]
 
 
+def test_a_sweep_over_the_cluster_gives_the_single_runs(cluster, tmp_path):
+    settings = {"num_envs": 8, "horizon": 16, "total_steps": 512, "eval_every": 200}
+    found = vecconn.train.sweep("CartPole-v1", 2, out=tmp_path, parallel="ray", **settings)
+    single = vecconn.train.ppo("CartPole-v1", seed=1, **settings)
+    weights = [each.best.policy.network.weights for each in (found.results[1], single)]
+    np.testing.assert_array_equal(*weights)
+    assert (found.runs[1].folder / "metrics.csv").is_file()
+
+
 def test_errors_and_the_loss_of_a_node(cluster, closing):
     class Placed(Fragile):
         def node(self):
