@@ -19,6 +19,8 @@ nav:
   - connector.md
   - workers.md
   - training.md
+  - studies.md
+  - exporting.md
   - many-agents.md
   - schola.md
   - ray.md

@@ -54,6 +54,10 @@ class Race:
     def call(self, function, work=1, rounds=12):
         """The best rate of `work` a call, after one call to warm up."""
         function()
+        self.once(function, work, rounds)
+
+    def once(self, function, work, rounds=1):
+        """With no call to warm up, for one that is long."""
         self._benchmark.group = self.case
         self._benchmark.pedantic(function, rounds=rounds)
         self.record(work / self._benchmark.stats.stats.min)

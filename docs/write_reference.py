@@ -26,6 +26,7 @@ SECTIONS = {
         envs.Snake envs.Tag""",
     "Training": """train.ppo train.Settings train.Result train.Policy train.load train.evaluate
         train.Evaluation train.record train.Rollout train.rollout.Trajectories""",
+    "Studies": "train.sweep train.Sweep train.compare train.Comparison train.collect",
     "Pictures": "tile Animation",
     "Errors": "CompileError CheckError WorkerError UnsupportedError",
 }
