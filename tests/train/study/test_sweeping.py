@@ -83,6 +83,7 @@ def test_a_failure_loses_no_other_run_and_names_stay_text(tmp_path, capsys):
         ({"trials": 2}, "needs a `grid`"),
         ({"seeds": [1, 1]}, "repeats"),
         ({"seeds": 0}, "count or a list"),
+        ({"seeds": 1.5}, "count or a list"),
         ({"parallel": 0}, "parallel"),
     ],
 )

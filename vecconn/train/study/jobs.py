@@ -2,12 +2,12 @@
 
 import copy
 import dataclasses
-import numbers
 import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from vecconn.connector.manual import ManualConnector
@@ -18,7 +18,7 @@ from vecconn.train.algorithm import completed_settings, ppo
 from vecconn.train.result import Result
 from vecconn.train.settings import Settings
 from vecconn.train.study import grid
-from vecconn.train.study.grid import ENV, Values
+from vecconn.train.study.grid import ENV, MOST_RUNS, Values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,11 +78,12 @@ class Plan:
 
 
 def seeds_of(seeds: int | Sequence[int]) -> list[int]:
-    is_count = isinstance(seeds, numbers.Integral)
-    given = range(int(seeds)) if is_count else seeds  # type: ignore[arg-type]
-    if isinstance(given, str) or not 0 < len(given) <= grid.MOST_RUNS:  # type: ignore[arg-type]
-        raise ValueError(f"`seeds` must be a count or a list, of 1 to {grid.MOST_RUNS:,}.")
-    found = [check_seed(seed) for seed in given]  # type: ignore[union-attr]
+    given = range(int(seeds)) if isinstance(seeds, int | np.integer) else seeds
+    if not isinstance(given, range | list | tuple | np.ndarray) or not 0 < len(given) <= MOST_RUNS:
+        raise ValueError(
+            f"`seeds` must be a count or a list, of 1 to {MOST_RUNS:,}, got {seeds!r}."
+        )
+    found = [check_seed(seed) for seed in given]
     if len(set(found)) < len(found):
         raise ValueError(f"`seeds` repeats a seed: {found}. List each one once.")
     return found

@@ -136,7 +136,7 @@ def sweep(
     with (
         runners.opened(1 if schola_addresses(env) else parallel) as workers,
         SweepFolder(_new_folder(env) if out is None else Path(out).absolute(), shared) as folder,
-        tqdm(total=total, unit=" runs", disable=not progress) as bar,
+        tqdm(desc=folder.path.name, total=total, unit=" runs", disable=not progress) as bar,
     ):
         tally = _Tally(folder, workers, bar.update)
         if trials:
