@@ -116,6 +116,19 @@ def duel(size):
 
 
 @pytest.fixture
+def rounds_in_turn(request, env, size):
+    """Times several contenders in alternating rounds. Each returns the seconds that it took."""
+
+    def run(contenders, work, rounds):
+        times = [[function() for function in contenders.values()] for _ in range(rounds)]
+        case = f"{request.node.originalname.removeprefix('test_')}: {env} x {size:,}"
+        best = map(min, zip(*times, strict=True))
+        RESULTS[case] = {name: (work / each, "") for name, each in zip(contenders, best, strict=True)}
+
+    return run
+
+
+@pytest.fixture
 def keep():
     with contextlib.ExitStack() as stack:
         yield lambda envs: stack.enter_context(contextlib.closing(envs))

@@ -184,6 +184,10 @@ class Lending(Optional):
     info_columns: dict[str, InfoColumns]
 
     @abc.abstractmethod
+    def limit_threads(self, limit: int) -> None:
+        """Step on no more threads than this."""
+
+    @abc.abstractmethod
     def can_lend(self) -> bool:
         """False while Python has a part in each step."""
 

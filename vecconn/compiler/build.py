@@ -4,7 +4,7 @@ import contextlib
 import gc
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,6 +24,7 @@ from vecconn.compiler.launcher.plan import Column, Plan, Variation
 from vecconn.compiler.launcher.tiles import STAGED_ITEMS, TileLoop
 from vecconn.compiler.library import everything, registry
 from vecconn.compiler.listing import listing
+from vecconn.compiler.mujoco import parts
 from vecconn.compiler.native import arenas, machine
 from vecconn.compiler.native.module import GROW, HEAP, POOL, Module
 from vecconn.compiler.optimise import guards, inlining, placement
@@ -82,7 +83,7 @@ def _collector_paused() -> Iterator[None]:
 
 def build_kernel(plan: Plan, variation: Variation, level: int = 3) -> tuple[Kernel, World]:
     """Also returns all that was read. `level` is how hard LLVM optimises."""
-    everything.import_for_pandas()
+    everything.import_optional()
     with _collector_paused():
         program, python_reset = solve(plan, variation)
         return _Assembly(plan, variation, program).kernel(level, python_reset), program.world
@@ -162,8 +163,17 @@ class _Assembly:
             tokens=tuple(each.value for each in program.tokens),
             set_by_reset=frozenset(self.subject.set_by_reset & attributes.keys()),
             python_reset=python_reset,
+            questions=self._questions(),
+            changes_model=parts.MODEL in self.subject.borrowed_writes,
             obstacle=simd.obstacle(usual, optimised),
         )
+
+    def _questions(self) -> tuple[tuple[Hashable, ...], ...]:
+        if not parts.parts_among(self.plan.components.objects):
+            return ()
+        from vecconn.compiler.mujoco import facts
+
+        return tuple(each.key for each in self.program.world.reads if each.reader is facts.read)  # type: ignore[misc]
 
     def _place(self, entries: list[ir.Function]) -> None:
         self.arrays, keeps_lent = placement.unshared(entries, self.outside, self.arrays)
@@ -177,10 +187,12 @@ class _Assembly:
         placement.place(entries, self.outside._replace(roots=roots), fields)
 
     def _attribute(self, name: str, of: types.Type, written: set[ir.Slot]) -> Attribute:
-        node = self.exporter.node(of)
+        node, label = self.exporter.node(of), self.plan.components.label(name)
+        for each in self.program.inference.reachable([of]):
+            if isinstance(each, types.Memory) and any(o.is_borrowed for o in each.origins):
+                raise_refusals([parts.kept_view(label)])
         if self.exporter.opaque:
-            label = self.plan.components.label(name)
-            cause = f"`{label}` holds an inner function, an iterator or a part of `out`."
+            cause = f"`{label}` holds an inner function, an iterator, or a part of `out` or MuJoCo."
             way_round = "Keep plain data there, such as a list and a position, or use a method."
             raise_refusals([Refusal(cause, way_round)])
         field = self.arrays.get(name)

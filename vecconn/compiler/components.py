@@ -85,8 +85,11 @@ class Components:
         self._paths = {id(component): path for path, component in objects.items()}
         self.ids = frozenset(self._paths)
 
+    def path_of(self, component: object) -> str:
+        return self._paths[id(component)]
+
     def name_of(self, component: object, attribute: str) -> str:
-        return joined_path(self._paths[id(component)], attribute)
+        return joined_path(self.path_of(component), attribute)
 
     def label(self, name: str) -> str:
         """An attribute as the code of the env or wrapper that leads to it would write it."""

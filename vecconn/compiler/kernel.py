@@ -1,6 +1,6 @@
 """A compiled env as plain data: its machine code, and all that is needed to run it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -61,6 +61,8 @@ class Kernel(NamedTuple):
         tokens: The constants that tapes refer to.
         set_by_reset: The attributes that it holds only from an env's first reset on.
         python_reset: Why `reset` must run in Python, if it must.
+        questions: What it has asked about the prototype's MuJoCo models and data.
+        changes_model: Whether it may write to such a model.
         obstacle: What keeps the step loop from being SIMD, if anything.
     """
 
@@ -77,6 +79,8 @@ class Kernel(NamedTuple):
     tokens: tuple[object, ...]
     set_by_reset: frozenset[str]
     python_reset: str
+    questions: tuple[tuple[Hashable, ...], ...]
+    changes_model: bool
     obstacle: str
 
     def failure_of(self, status: int) -> tuple[Failure, Place | None]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import gymnasium
 import numpy as np
 
-from vecconn.compiler.errors import CompileError, NativeCodeError, Refusal
+from vecconn.compiler.errors import CompileError, NativeCodeError, Refusal, RefusedError
 from vecconn.compiler.frontend import first_values, types
 from vecconn.compiler.frontend.interpreter import interpret
 from vecconn.compiler.frontend.program import Program, Specialisation
@@ -29,6 +29,8 @@ def solve(plan: Plan, variation: Variation) -> tuple[Program, str]:
         return _without_refusals(_solve_native(plan, variation, world)), ""
     except NativeCodeError as error:
         raise _as_compile_error(error, plan) from None
+    except RefusedError as error:  # Of what the state holds, which no line of code is to blame for.
+        raise CompileError.of([error.refusal]) from None
 
 
 def _as_compile_error(error: NativeCodeError, plan: Plan) -> CompileError:

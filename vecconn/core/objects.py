@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 Fact = TypeVar("Fact")
-_FOREIGN = {*sys.stdlib_module_names, "numpy", "numba", "scipy", "pandas", "torch"} - {"__main__"}
+_LIBRARIES = {"numpy", "numba", "scipy", "pandas", "torch", "mujoco"}
+_FOREIGN = (_LIBRARIES | sys.stdlib_module_names) - {"__main__"}
 _PLAIN_BASES = {"object", "ABC", "Generic", "Protocol"}
 NUMBERS = (
     *(bool, int, float, np.bool_, np.float32, np.float64),
@@ -30,6 +31,10 @@ NUMPY_STREAM, PYTHON_STREAM = np.random.mtrand._rand, random._inst
 def by_class(function: Callable[[type], Fact]) -> Callable[[type], Fact]:
     """Remember what a function says of each class."""
     return functools.lru_cache(4096)(function)
+
+
+def package_of(definition: object) -> str:
+    return str(getattr(definition, "__module__", None)).partition(".")[0]
 
 
 def is_foreign(definition: object) -> bool:
@@ -86,8 +91,8 @@ def is_plain_class(cls: type) -> bool:
 
 def is_table(value: object) -> bool:
     """Whether a value is one of pandas', which is not imported for the question."""
-    package = getattr(type(value), "__module__", "").partition(".")[0]
-    return package == "pandas" and (hasattr(value, "__deepcopy__") or hasattr(value, "to_numpy"))
+    is_pandas = package_of(type(value)) == "pandas"
+    return is_pandas and (hasattr(value, "__deepcopy__") or hasattr(value, "to_numpy"))
 
 
 def is_distribution(value: object) -> bool:

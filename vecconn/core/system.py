@@ -1,6 +1,9 @@
 """What this process has at hand: optional packages and CPUs."""
 
+import ctypes
+import functools
 import importlib
+import sys
 from typing import Any
 
 
@@ -21,3 +24,13 @@ def usable_cpus() -> int:
     import loky  # It takes 30 ms, and most batches never ask.
 
     return loky.cpu_count()
+
+
+@functools.cache
+def yield_address() -> int:
+    """Of the C function with which a thread that waits gives up its core."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0

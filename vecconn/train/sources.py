@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from vecconn.backends.protocols import Lending
 from vecconn.connector.manual import ManualConnector
 from vecconn.factory.make import (
     make_connector,
@@ -30,10 +31,11 @@ def connected(
     defaults: tuple[int, int],
     keywords: dict[str, Any],
     compiles: bool = True,
+    threads: int | None = None,
 ) -> Iterator[ManualConnector]:
     """Closes only what it made. `defaults` are the numbers of compiled and of Python envs.
 
-    With `compiles`, Python envs are compiled if they can be.
+    With `compiles`, Python envs are compiled if they can be. Compiled envs that are made here keep to `threads`.
     """
     keywords = {
         name: value for name, value in keywords.items() if value is not None or name not in _OURS
@@ -46,6 +48,8 @@ def connected(
         make = partial(make_connector, num_envs=num_envs or defaults[0])
         compiled = try_compiled(make, env, **keywords) if compiles else None
         with compiled or make_connector(env, count, **keywords) as connector:
+            if threads and isinstance(connector.backend, Lending) and "num_workers" not in keywords:
+                connector.backend.limit_threads(threads)
             yield connector
         return
     if isinstance(env, ConnectorVectorEnv):

@@ -16,7 +16,7 @@ from vecconn.backends.protocols import InfoColumns, Lending, LocalBackend, Snaps
 from vecconn.compiler.errors import CompileError
 from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher import control
-from vecconn.compiler.launcher.control import DONE, FAILED, STEP, STEP_AND_HOLD, STEP_CHECKED
+from vecconn.compiler.launcher.control import DONE, DUE_FOR_TIMING, FAILED, STEP, STEP_AND_HOLD, STEP_CHECKED
 from vecconn.compiler.launcher.plan import Plan, Variation, final_name
 from vecconn.core import episodes, memory
 from vecconn.core.actions import Columns, action_columns, numeric_column, strict_columns
@@ -26,12 +26,9 @@ from vecconn.core.info_readers import InfoReader
 from vecconn.core.schedule import Schedule
 from vecconn.core.seeding import Seeds
 from vecconn.core.spaces import assemble
-from vecconn.core.system import usable_cpus
 
 # Up to this size, copying the actions is quicker than asking NumPy for their address.
 _COPIED_BYTES = 2**15
-# By default a thread joins for each this many envs.
-_ENVS_PER_DEFAULT_THREAD = 2**15
 # A new kernel plays this many envs for this many steps, in episodes of at most this length.
 TRIAL_ENVS, _TRIAL_STEPS, TRIAL_LIMIT = 3, 32, 20
 
@@ -82,7 +79,7 @@ class KernelBackend(LocalBackend, Snapshots, Lending):
         self.state = BatchState(
             plan,
             arrays,
-            threads or _default_threads(num_envs),
+            1 if is_trusted else threads,
             lambda new: None if is_trusted else owner._try_out(new),
             kernel,
             variation,
@@ -157,6 +154,8 @@ class KernelBackend(LocalBackend, Snapshots, Lending):
         while True:
             try:
                 outcome = self._run_command(frame.address or frame.locate(), command)
+                if outcome == DUE_FOR_TIMING:
+                    outcome = self._run_timed(frame, command)
                 if outcome == DONE:
                     self.buffers.frame = frame
                     self.infos.just_reset = None
@@ -213,6 +212,10 @@ class KernelBackend(LocalBackend, Snapshots, Lending):
             self.runner.words[span] = 0, self.definition.num_envs
         self.infos.just_reset = None
 
+    def limit_threads(self, limit: int) -> None:
+        self.state.limit_threads(limit)
+        self._use_runner()
+
     def can_lend(self) -> bool:
         return not self._hold and self.buffers.mode != episodes.DISABLED
 
@@ -227,8 +230,16 @@ class KernelBackend(LocalBackend, Snapshots, Lending):
     def _run(self, command: int) -> None:
         """A command that checks no action, in the current frame."""
         frame = self.buffers.frame
-        if self._run_command(frame.address or frame.locate(), command) == FAILED:
+        outcome = self._run_command(frame.address or frame.locate(), command)
+        if outcome == DUE_FOR_TIMING:
+            outcome = self._run_timed(frame, command)
+        if outcome == FAILED:
             raise self.runner.error(self._first_id)
+
+    def _run_timed(self, frame: Frame, command: int) -> int:
+        outcome = self.runner.run_timed(frame.address, command)
+        self._run_command = self.runner.run
+        return outcome
 
     def _flag_for_reset(self, ids: np.ndarray, seeds: Seeds | None) -> None:
         is_everyone = ids is self.definition.all_ids
@@ -242,11 +253,6 @@ class KernelBackend(LocalBackend, Snapshots, Lending):
         if seeds and self.streams.seed_table is not None:
             seeded = ids[[seed is not None for seed in seeds]]
             self._flagged.view(np.uint8)[seeded] = control.FLAGGED_AND_SEEDED
-
-
-def _default_threads(num_envs: int) -> int:
-    wanted = num_envs // _ENVS_PER_DEFAULT_THREAD
-    return min(wanted, usable_cpus()) if wanted > 1 else 1
 
 
 def _layout(plan: Plan, definition: TrainingDefinition) -> memory.Layout:

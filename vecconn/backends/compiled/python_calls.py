@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -16,10 +17,14 @@ _SIGNATURE = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 
 
 class PythonCalls:
-    """`address` is that of a C function `(env, call, arguments, result) -> error`."""
+    """`address` is that of a C function `(env, call, arguments, result) -> error`.
+
+    Attributes:
+        seconds: About how long the calls have taken in all.
+    """
 
     def __init__(self, storage: Storage) -> None:
-        self._storage = storage
+        self._storage, self.seconds = storage, 0.0
         self._errors: dict[tuple[int, type], BaseException] = {}
         # By thread, the memory of the last result, which the code is still to copy.
         self._results: dict[int, np.ndarray] = {}
@@ -33,6 +38,7 @@ class PythonCalls:
         return errors.get((env, cls))
 
     def _serve(self, env: int, number: int, arguments: int, result: int) -> int:
+        started = time.perf_counter()
         try:
             self._call(env, self._storage.kernel.python_calls[number], arguments, result)
         except BaseException as error:
@@ -41,6 +47,7 @@ class PythonCalls:
             for cls in (type(error), PYTHON_ERRORS[position]):
                 self._errors[env, cls] = error.with_traceback(None)
             return position + 1
+        self.seconds += time.perf_counter() - started
         return 0
 
     def _call(self, env: int, call: PythonCall, arguments: int, result: int) -> None:

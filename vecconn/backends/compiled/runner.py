@@ -1,13 +1,14 @@
 """Calls a kernel over a set of columns, on one thread or several."""
 
 import logging
-import threading
+import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
+from vecconn.backends.compiled.helpers import Helpers, Run, most_threads
 from vecconn.backends.compiled.python_calls import PythonCalls
 from vecconn.backends.compiled.storage import Storage, address_of
 from vecconn.backends.protocols import Stepper
@@ -17,9 +18,6 @@ from vecconn.compiler.loading import loaded, runtime
 from vecconn.core import memory
 from vecconn.core.buffers import Frame
 
-Run = Callable[[int, int], int]
-# With fewer envs a thread than this, handing work over costs more than it saves.
-_ENVS_PER_THREAD = 4096
 _ENTRY_POINTS = {
     control.STEP_TILE: "step_tile",
     control.BOUNDARY_TILE: "boundary_tile",
@@ -32,41 +30,57 @@ class Runner:
 
     Args:
         columns: The arrays of the plan's columns, by name.
+        limit: The most threads, if not one for each CPU.
     """
 
-    def __init__(self, storage: Storage, columns: Mapping[str, np.ndarray], threads: int) -> None:
+    def __init__(self, storage: Storage, columns: Mapping[str, np.ndarray], limit: int | None) -> None:
         self.kernel = kernel = storage.kernel
         self.obstacle = kernel.obstacle
-        loggers = [each for each in kernel.tokens if isinstance(each, logging.Logger)]
+        self._loggers = [each for each in kernel.tokens if isinstance(each, logging.Logger)]
         num_envs = len(columns["flagged"])
-        self.threads = threads = max(1, min(threads, num_envs // _ENVS_PER_THREAD))
+        threads = most_threads(limit, num_envs)
         self._places = {c.name: control.COLUMNS + 2 * i for i, c in enumerate(kernel.columns)}
         lines = control.COLUMNS + -(-len(kernel.columns) // 4) * 8
         layout = {"words": ((lines + threads * control.THREAD_WORDS,), np.dtype(np.int64))}
         self.words = words = memory.allocate(layout)["words"]
         self._words = words.data
         words[control.NUM_ENVS] = words[control.STOP_ENV] = num_envs
-        words[control.THREADS], words[control.LINES] = threads, lines
+        words[control.LINES] = lines
         words[control.OBSERVATIONS] = len(storage.plan.observations)
         blocks = words[lines:].reshape(threads, -1)
-        ends = -(-num_envs // control.TILE) * np.arange(1, threads + 1) // threads
-        blocks[:, control.END_TILE] = blocks[:, control.NEXT_TILE] = ends
         # The kernel holds raw addresses, so the arrays must be kept alive here.
         self._kept: dict[object, object] = {"storage": storage}
         self._link(storage, {**columns, **storage.columns})
-        run = partial(runtime().run, address_of(words))
-        wake_locks, stop = [threading.Lock() for _ in range(threads - 1)], threading.Event()
-        for thread, wake_lock in enumerate(wake_locks, 1):
-            wake_lock.acquire()
-            arguments = (run, words, thread, wake_lock, stop)
-            threading.Thread(target=_help, args=arguments, name="vecconn", daemon=True).start()
-        self.run: Run = run
-        if wake_locks:
-            self.run = partial(_run_with_helpers, self.run, wake_locks)
-        if loggers:
-            level = words[self._places["log_level"] :][:1]
-            self.run = partial(_run_with_log_level, self.run, loggers, level)
-        self.close = weakref.finalize(self, _stop, wake_locks, stop, blocks[:, control.SCRATCH :])
+        self.helpers = Helpers(partial(runtime().run, address_of(words)), words, blocks, limit)
+        self.close = weakref.finalize(self, _stop, self.helpers, blocks[:, control.SCRATCH :])
+        self.run = self._new_run()
+
+    @property
+    def threads(self) -> int:
+        return self.helpers.threads
+
+    def _new_run(self) -> Run:
+        if not self._loggers:
+            return self.helpers.run
+        level = self.words[self._places["log_level"] :][:1]
+        return partial(_run_with_log_level, self.helpers.run, self._loggers, level)
+
+    def limit_threads(self, limit: int) -> None:
+        self.helpers.keep_to(limit)
+        self.run = self._new_run()
+
+    def run_timed(self, frame: int, command: int) -> int:
+        """For a step that is due for timing. Afterwards, `run` may be another."""
+        self._words[control.UNTIL_TIMED], threads = 1, self.threads
+        in_python, started = self._python_calls.seconds, time.perf_counter()
+        outcome = self.run(frame, command)
+        seconds = time.perf_counter() - started
+        is_whole = self._words[control.STOP_ENV] - self._words[control.FIRST_ENV] == self._words[control.NUM_ENVS]
+        if outcome == control.DONE and is_whole:
+            self.helpers.note_step(seconds, self._python_calls.seconds - in_python)
+        if self.threads != threads:
+            self.run = self._new_run()
+        return outcome
 
     def _link(self, storage: Storage, arrays: Mapping[str, np.ndarray]) -> None:
         code = loaded(self.kernel.code)
@@ -140,16 +154,12 @@ class Runner:
         assert error is not None
         where = f"(in env {first_id + env})"
         has_message = len(error.args) == 1 and isinstance(error.args[0], str)
-        if has_message and type(error).__module__ == "builtins" and not isinstance(error, KeyError):
+        is_plain = type(error).__module__ in ("builtins", "mujoco")
+        if has_message and is_plain and not isinstance(error, KeyError):
             error.args = (f"{error.args[0]} {where}" + (f"\n{place}" if place else ""),)
             return error
         error.add_note(f"Raised in env {first_id + env}." + (f"\n{place}" if place else ""))
         return error
-
-
-def _run_with_helpers(run: Run, wake_locks: list[threading.Lock], frame: int, command: int) -> int:
-    _wake(wake_locks)
-    return run(frame, command)
 
 
 def _run_with_log_level(
@@ -160,25 +170,6 @@ def _run_with_log_level(
     return run(frame, command)
 
 
-def _wake(wake_locks: list[threading.Lock]) -> None:
-    for wake_lock in wake_locks:
-        if wake_lock.locked():
-            wake_lock.release()
-
-
-def _stop(wake_locks: list[threading.Lock], stop: threading.Event, scratch: np.ndarray) -> None:
-    stop.set()
-    _wake(wake_locks)
+def _stop(helpers: Helpers, scratch: np.ndarray) -> None:
+    helpers.stop()
     runtime().release(address_of(scratch), len(scratch), scratch.strides[0])
-
-
-def _help(
-    run: Run,
-    words: np.ndarray,
-    thread: int,
-    wake_lock: threading.Lock,
-    stop: threading.Event,
-) -> None:
-    """`words` is only kept alive here."""
-    while wake_lock.acquire() and not stop.is_set():
-        run(0, control.HELP + thread)

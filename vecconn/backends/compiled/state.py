@@ -96,6 +96,7 @@ class BatchState:
 
     Attributes:
         extras: By env, the attributes that only Python code has a use for and has changed.
+        check_kernel: Raises if another kernel may not take over.
         on_change: Called with the old runner, once a new kernel has taken over.
     """
 
@@ -106,7 +107,7 @@ class BatchState:
         self,
         plan: Plan,
         columns: Mapping[str, np.ndarray],
-        threads: int,
+        threads: int | None,
         try_out: Callable[[Kernel], None],
         kernel: Kernel | None = None,
         variation: Variation | None = None,
@@ -117,6 +118,7 @@ class BatchState:
         self.size = len(columns["streams"])
         self.variation = variation or Variation()
         self.extras: dict[int, Values] = {}
+        self.check_kernel: Callable[[Kernel], None] = lambda _: None
         self.on_change: Callable[[Runner], None] = lambda _: None
         self._load(Contents({}, {}, {}), kernel, is_first=True)
 
@@ -160,6 +162,7 @@ class BatchState:
                 break
             except _NoRoomError as error:
                 variation, candidates = _extended(variation, error.needed), []
+        self.check_kernel(storage.kernel)
         self.storage, self.extras, self.variation = storage, extras, variation
         self.runner = Runner(storage, self._columns, self._threads)
         for name in self.plan.shared:
@@ -310,6 +313,10 @@ class BatchState:
         if self.size > control.TILE and column.role == "input":
             bits = array.view(f"u{array.itemsize}")
             self.runner.set_alike(column, is_whole and bool((bits == bits[0]).all()))
+
+    def limit_threads(self, limit: int) -> None:
+        self._threads = min(limit, self._threads or limit)
+        self.runner.limit_threads(limit)
 
     def share(self, name: str, data: np.ndarray) -> None:
         self.components.attributes[name] = data

@@ -32,6 +32,7 @@ from vecconn.compiler.frontend.types import (
 from vecconn.compiler.frontend.values import UnreachableError, Value, constant, struct
 from vecconn.compiler.library import boundary, for_scipy, functions, namespaces, registry
 from vecconn.compiler.library.random import streams
+from vecconn.compiler.mujoco import parts
 from vecconn.compiler.world import MISSING, is_ours
 from vecconn.core.objects import is_distribution, is_foreign, is_global_stream, is_plain_class
 from vecconn.environment.base import Environment
@@ -154,6 +155,8 @@ def find(frame: Frame, owner: Value, name: str) -> Value:
             return frame.run(functools.partial, constant(routine), owner, constant(name))
         if is_global_stream(of.value):
             return find(frame, frame.run(streams.own_stream, owner), name)
+    if _is_of_mujoco(of):
+        return _of_mujoco(frame, owner, name)
     if isinstance(of, Component):
         return _of_component(frame, owner, name)
     if isinstance(of, Struct) and of.head is functions.Parent:
@@ -171,6 +174,20 @@ def find(frame: Frame, owner: Value, name: str) -> Value:
         if defined is MISSING and frame.is_library and frame.keys_of(of.site) is None:
             return frame.load(owner, name)
     return _inherited(frame, owner, defined, name)
+
+
+def _is_of_mujoco(of: Type) -> bool:
+    """Whether a value is a model, data, or one of their elements."""
+    if not isinstance(of, Component | Constant):
+        return False
+    return parts.is_owner(of.value) or parts.is_named_view(of.value)
+
+
+def _of_mujoco(frame: Frame, owner: Value, name: str) -> Value:
+    if not hasattr(class_of(owner.type), name):
+        return Value(UNBOUND)
+    getter = vars(registry.MODELS[class_of(owner.type)])["__getattr__"]
+    return frame.call(constant(getter), owner, constant(name))
 
 
 def _has_dict(cls: type) -> bool:
@@ -304,6 +321,10 @@ def own(frame: Frame, owner: Value, attribute: str) -> Value:
     field = subject.field(name, frame.specialisation)
     if field is None:
         found = frame.world.own_attribute(owner.type.value, attribute)
+        if isinstance(found, np.ndarray) and id(found) in subject.components.ids:
+            from vecconn.compiler.library.for_mujoco.records import held_array
+
+            return frame.run(held_array, Value(Component(found)))
         return frame.lift(found, Origin(subject.components.label(name), name))
     frame.note_access(name, is_assignment=False)
     if field.type is NEVER:
@@ -360,7 +381,7 @@ def _refuse_if_certain(frame: Frame, owner: Value, name: str) -> None:
 def assign(frame: Frame, owner: Value, name: str, value: Value, hooked: bool = True) -> None:
     """`owner.name = value`, for an owner of one kind. `object.__setattr__` is not `hooked`."""
     of, cls = owner.type, class_of(owner.type)
-    is_env = isinstance(of, Component)
+    is_env = isinstance(of, Component) and not _is_of_mujoco(of)
     hook = class_attribute(frame, of, "__setattr__")
     if hooked and isinstance(hook, types.FunctionType) and not (is_env and is_ours(hook)):
         frame.call(constant(hook), owner, constant(name), value)

@@ -119,6 +119,9 @@ class Frame(Builder, abc.ABC):
         """A constant that the env holds becomes state once it is written."""
         subject = self.program.subject
         for origin in sorted(origins, key=str):
+            if origin.is_borrowed:
+                subject.borrowed_writes.add(origin.label)
+                continue
             if origin.attribute is None:
                 raise RefusedError(
                     f"this can change `{origin.label}`, which all envs share, and so is read-only.",

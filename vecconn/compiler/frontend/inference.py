@@ -230,6 +230,11 @@ class Inference:
         if value is MISSING:
             return UNBOUND
         if id(value) in self.components:
+            if isinstance(value, np.ndarray):
+                raise RefusedError(
+                    "a view of MuJoCo's memory is in a container, or in an attribute that changes.",
+                    "Keep a `.copy()` of it, or read it from the model or the data each time.",
+                )
             return Component(value)
         if type(value) is np.str_:
             value = str(value)

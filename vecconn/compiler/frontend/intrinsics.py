@@ -295,6 +295,11 @@ def _refuse_changing_components(frame: Frame, passed: Type) -> None:
     """Python would see them as they were made."""
     for each in frame.inference.reachable([passed]):
         if isinstance(each, Component):
+            if attributes.model_of(frame, each) is not None:
+                raise RefusedError(
+                    f"the {name_of(each)} itself cannot be shown or handed to Python here.",
+                    "Pass the arrays that you need.",
+                )
             state = frame.program.subject.state_within(each.value, frame.specialisation)
             if any("_np_random" not in name for name in state):
                 raise RefusedError(
@@ -498,6 +503,19 @@ def _root(frame: Frame) -> Value:
     return Value(Component(frame.program.subject.components.root))
 
 
+@intrinsic(primitives.path_of)
+def _path_of(frame: Frame, component: Value) -> Value:
+    if not isinstance(component.type, Component):
+        return constant("")
+    return constant(frame.program.subject.components.path_of(component.type.value))
+
+
+@intrinsic(primitives.look_up)
+def _look_up(frame: Frame, reader: Value, key: Value) -> Value:
+    found = frame.world.read(_given(reader), frame.program.subject.components, _given(key))
+    return frame.lift(found, Origin("a constant"))
+
+
 @intrinsic(primitives.is_state)
 def _is_state(frame: Frame, component: Value, attribute: Value) -> Value:
     assert isinstance(component.type, Component)
@@ -522,7 +540,8 @@ def _site_name(frame: Frame, record: Value) -> Value:
 
 @intrinsic(primitives.will_write)
 def _will_write(frame: Frame, container: Value) -> Value:
-    frame.note_write(_site(container).origins)
+    assert isinstance(container.type, Reference | Memory)
+    frame.note_write(container.type.origins)
     return NONE
 
 
@@ -615,6 +634,16 @@ def _clear_items(frame: Frame, target: Value, start: Value, count: Value) -> Val
 def _memory_at(frame: Frame, address: Value, element: Value) -> Value:
     pointer = frame.compute("inttoptr", "ptr", _index(frame, address))
     return Value(Memory(_given(element)), (pointer,))
+
+
+@intrinsic(primitives.borrowed)
+def _borrowed(
+    frame: Frame, address: Value, element: Value, label: Value, is_shared: Value
+) -> Value:
+    origins = {Origin(_given(label), is_borrowed=True)}
+    if _given(is_shared):
+        origins.add(Origin(_given(label)))
+    return Value(Memory(_given(element), frozenset(origins)), _memory_at(frame, address, element).atoms)
 
 
 @intrinsic(primitives.address_of)

@@ -28,6 +28,7 @@ from vecconn.compiler.frontend.types import (
 )
 from vecconn.compiler.frontend.values import Narrowing, Value, boolean, constant
 from vecconn.compiler.library import enums, sequences
+from vecconn.compiler.mujoco import parts
 
 BY_SYMBOL: dict[str, Operator] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv},
@@ -85,6 +86,9 @@ def _binary(frame: Frame, function: Operator, pair: list[Value], in_place: bool)
     reflected = _method_name(mirrored) if mirrored else _method_name(function, "r")
     left = _operand(frame, pair[0], pair[1], forward)
     right = _operand(frame, pair[1], pair[0], reflected)
+    is_enum = isinstance(right.type, Constant) and parts.is_enum(right.type.value)
+    if is_enum and issubclass(class_of(left.type), np.generic | np.ndarray) and mirrored:
+        right = frame.get_attribute(right, "value")
     classes = class_of(left.type), class_of(right.type)
     if number_class(left.type) and number_class(right.type):
         return numbers.binary(frame, function, left, right)

@@ -47,6 +47,7 @@ class Subject:
     Attributes:
         changed_in_place: Whether a constant turned out to be written. Its type may have spread by
             then, so the program is best typed again.
+        borrowed_writes: The labels of the borrowed memory that code may write.
     """
 
     def __init__(
@@ -65,6 +66,7 @@ class Subject:
             set_by_reset is not None,
         )
         self.changed_in_place = False
+        self.borrowed_writes: set[str] = set()
         self.inference = Inference(world, components.ids, self._owner)
         self.fields: dict[str, Field] = {}
         self._constants: dict[str, Fact] = {}

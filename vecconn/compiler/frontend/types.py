@@ -25,10 +25,14 @@ TAG: ir.Primitive = "i32"
 
 
 class Origin(NamedTuple):
-    """Where a constant object came from. `attribute` is set if the env itself holds it."""
+    """Where a constant object came from. `attribute` is set if the env itself holds it.
+
+    Memory that `is_borrowed` is a library's. It is the env's to write, but not to keep.
+    """
 
     label: str
     attribute: str | None = None
+    is_borrowed: bool = False
 
 
 Origins = frozenset[Origin]

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from vecconn.compiler.components import Components
 from vecconn.compiler.errors import CompileError
+from vecconn.compiler.mujoco import parts
 from vecconn.compiler.schema import tape
 from vecconn.core.buffers import COLUMNS, PER_ENV
 from vecconn.core.definition import Agents, TrainingDefinition
@@ -203,11 +204,11 @@ class Plan:
         return Leaf(name, column.shape[1:], column.dtype.type)
 
     def _tree(self, name: str, space: spaces.Space[object], role: Role) -> Branch | Leaf:
-        parts = children(space)
-        if parts is None:
+        inner = children(space)
+        if inner is None:
             return self._leaf(name, space, role)
-        trees = tuple(self._tree(f"{name}[{key!r}]", part, role) for key, part in parts.items())
-        return Branch(name, isinstance(space, spaces.Dict), tuple(parts), trees)
+        trees = tuple(self._tree(f"{name}[{key!r}]", part, role) for key, part in inner.items())
+        return Branch(name, isinstance(space, spaces.Dict), tuple(inner), trees)
 
     def _infos(self, declared: Mapping[str, spaces.Space[object]]) -> tuple[Info, ...]:
         found = []
@@ -269,6 +270,8 @@ class GymnasiumPlan(Plan):
         self.sample_resets = sample_resets
         super().__init__(title, components, agents)
         self.per_env.append(self._add("was_reset", (), np.dtype(np.bool_), "memory"))
+        if owners := parts.owners_among(parts.parts_among(components.objects)):
+            self.per_env.append(self._add(parts.ADDRESSES, (len(owners),), np.dtype(np.int64), "memory"))
         for what in ["info", *self.objects]:
             for moment in (STEP, RESET):
                 name = tape_name(moment, what)

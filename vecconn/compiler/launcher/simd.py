@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from vecconn.compiler import graphs, ir
 from vecconn.compiler.launcher.plan import STREAM_SLOT, Column
 from vecconn.compiler.launcher.tiles import STAGED_ITEMS
+from vecconn.compiler.mujoco import parts
 from vecconn.compiler.optimise import placement
 
 _SCALAR_ONLY = (
@@ -24,7 +25,7 @@ def is_candidate(step: ir.Function, columns: Sequence[Column]) -> bool:
     unstaged = (*large, *(c for c in columns if " tape " in c.name))
     if step.callees() or _draws(step) or any(c.slot in used for c in unstaged):
         return False
-    if step.blocks[0] in step.doomed():
+    if step.blocks[0] in step.doomed() or parts.ADDRESSES in used:
         return False
     operations = (instruction.operation for instruction in step.instructions())
     return all(each.region == "stack" for each in operations if isinstance(each, ir.Allocate))
@@ -39,6 +40,8 @@ def obstacle(step: ir.Function, optimised: str) -> str:
         return ""
     reached = graphs.postorder([step], ir.Function.callees)
     operations = [each.operation for function in reached for each in function.instructions()]
+    if ir.Slot(parts.ADDRESSES, "ptr") in placement.all_slots(step):
+        return "`step` runs MuJoCo, which takes one env at a time"
     if any(isinstance(each, ir.Allocate) and each.region != "stack" for each in operations):
         return "`step` makes objects that last, or lists or arrays whose size is not fixed"
     if step.blocks[0] in step.doomed():

@@ -17,6 +17,7 @@ from vecconn.core.seeding import STREAM_WORDS
 
 # A helper thread looks for work this many times, about 0.1 ms, before it goes back to sleep.
 _PATIENCE = 300_000
+_TURNS_PER_YIELD = 2**14
 _FEW = 32
 
 
@@ -153,8 +154,9 @@ def _run_envs(words: int, own: int, first: int, count: int) -> int:
 
 @unchecked
 def _run_tile(words: int, own: int, tile: int) -> None:
-    first = max(tile * c.TILE, _get(words, c.FIRST_ENV))
-    stop = min(tile * c.TILE + c.TILE, _get(words, c.STOP_ENV))
+    size = _get(words, c.TILE_ENVS)
+    first = max(tile * size, _get(words, c.FIRST_ENV))
+    stop = min(tile * size + size, _get(words, c.STOP_ENV))
     if first < stop:
         run_range(words, own, first, stop)
 
@@ -179,19 +181,33 @@ def _block_of(words: int, thread: int) -> int:
     return words + 8 * (_get(words, c.LINES) + thread * c.THREAD_WORDS)
 
 
+def _next_tile(claims: int) -> int:
+    """-1 if none is left."""
+    tile = claims & (1 << c.END_SHIFT) - 1
+    return tile if tile < claims >> c.END_SHIFT else -1
+
+
+@unchecked
+def _pause(words: int, turn: int) -> None:
+    """The thread that is waited for may need this very core."""
+    if turn & _TURNS_PER_YIELD - 1 == 0:
+        external(None, _get(words, c.YIELD))
+
+
 @outlined
 @unchecked
-def _work(words: int, me: int) -> None:
-    """Take tiles until none is left."""
-    threads, own = _get(words, c.THREADS), _block_of(words, me)
+def _work(words: int, me: int) -> int:
+    """Take tiles until none is left. Returns how many."""
+    threads, own, total = _get(words, c.THREADS), _block_of(words, me), 0
     for turn in range(me, me + threads):
         block, finished = _block_of(words, turn - threads if turn >= threads else turn), 0
-        while _get(block, c.NEXT_TILE) < _get(block, c.END_TILE):
-            tile = atomic("add", block + 8 * c.NEXT_TILE, 1)
-            if tile < _get(block, c.END_TILE):
+        while _next_tile(_get(block, c.CLAIMS)) >= 0:
+            if (tile := _next_tile(atomic("add", block + 8 * c.CLAIMS, 1))) >= 0:
                 finished += 1
                 _run_tile(words, own, tile)
         atomic("add", words + 8 * c.FINISHED_TILES, finished)
+        total += finished
+    return total
 
 
 @unchecked
@@ -201,7 +217,8 @@ def _help(words: int, me: int) -> int:
         # Checking a large batch's actions takes longer than a helper would wait.
         if _get(words, c.COMMAND) != c.STEP:
             patience -= 1
-        if _get(own, c.NEXT_TILE) < _get(own, c.END_TILE):
+            _pause(words, patience)
+        if _next_tile(_get(own, c.CLAIMS)) >= 0:
             _work(words, me)
             patience = _PATIENCE
     return c.DONE
@@ -210,6 +227,10 @@ def _help(words: int, me: int) -> int:
 @unchecked
 def _lead(words: int, frame: int, command: int) -> int:
     threads, size = _get(words, c.THREADS), _get(words, c.NUM_ENVS)
+    if command <= c.STEP_AND_HOLD:
+        if _get(words, c.UNTIL_TIMED) == 0:
+            return c.DUE_FOR_TIMING
+        _put(words, c.UNTIL_TIMED, _get(words, c.UNTIL_TIMED) - 1)
     _put(words, c.COMMAND, command)
     if command == c.STEP:
         is_invalid = external(int, _get(words, c.HAS_INVALID_ACTION), words, size)
@@ -221,13 +242,13 @@ def _lead(words: int, frame: int, command: int) -> int:
     _put(words, c.FINISHED_TILES, 0)
     for thread in range(threads):
         _put(_block_of(words, thread), c.ERROR_ENV, size)
-    tiles = 0
     for thread in range(threads):
-        _put(_block_of(words, thread), c.NEXT_TILE, tiles)
-        tiles = _get(_block_of(words, thread), c.END_TILE)
-    _work(words, 0)
-    while _get(words, c.FINISHED_TILES) < tiles:
-        pass
+        _put(_block_of(words, thread), c.CLAIMS, _get(_block_of(words, thread), c.SHARE))
+    _put(words, c.OWN_TILES, _work(words, 0))
+    turn = 0
+    while _get(words, c.FINISHED_TILES) < _get(words, c.NUM_TILES):
+        turn += 1
+        _pause(words, turn)
     failed = size
     for thread in range(threads):
         if _get(_block_of(words, thread), c.ERROR_ENV) < failed:

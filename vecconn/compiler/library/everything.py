@@ -3,6 +3,8 @@
 import importlib
 import sys
 
+from vecconn.compiler.mujoco import parts
+
 from vecconn.compiler.library import (  # noqa: F401
     algorithms,
     builtins,
@@ -20,6 +22,7 @@ from vecconn.compiler.library import (  # noqa: F401
 from vecconn.compiler.library.arrays import (  # noqa: F401
     algebra,
     creation,
+    einsum,
     indexing,
     ordering,
     reductions,
@@ -31,7 +34,10 @@ from vecconn.compiler.library.arrays import (  # noqa: F401
 from vecconn.compiler.library.random import distributions, legacy, sampling  # noqa: F401
 
 
-def import_for_pandas() -> None:
-    """Importing pandas is slow, and an env that holds a table has done it already."""
+def import_optional() -> None:
+    """Importing pandas or MuJoCo is slow, and an env that uses one has done it already."""
     if "pandas" in sys.modules:
         importlib.import_module("vecconn.compiler.library.tables")
+    if "mujoco" in sys.modules and parts.is_supported():
+        for name in ("enums", "functions"):
+            importlib.import_module(f"vecconn.compiler.library.for_mujoco.{name}")

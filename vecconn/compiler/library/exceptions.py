@@ -28,13 +28,18 @@ class Caught:
 
 @struct()
 class Message:
-    """A part of an f-string in a message: a routine of `text` that has not been called yet."""
+    """A part of an f-string in a message: a routine of `text` that has not been called yet.
+
+    The routine "c_string" is for an array with a library's message.
+    """
 
     routine: str
     arguments: tuple[Item, ...]
 
     @staticmethod
     def in_python(routine: str, arguments: tuple[Value, ...]) -> str:
+        if routine == "c_string":
+            return arguments[0].tobytes().partition(b"\0")[0].decode(errors="replace")
         return "".join(arguments) if routine == "join_text" else text.formatted(*arguments)
 
 

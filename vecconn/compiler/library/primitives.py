@@ -109,6 +109,16 @@ def root() -> Value:
     raise NotImplementedError
 
 
+def path_of(component: Value) -> str:
+    """Empty for a value that is no component."""
+    raise NotImplementedError
+
+
+def look_up(reader: Callable[..., object], key: Item) -> Value:
+    """`reader(components, key)`, run while compiling. The cache runs it again to check a kernel."""
+    raise NotImplementedError
+
+
 def is_state(component: Value, attribute: str) -> bool:
     raise NotImplementedError
 
@@ -124,7 +134,7 @@ def site_name(record: Value) -> str:
 
 
 def will_write(container: Value) -> None:
-    """Note that what a container holds is about to change."""
+    """Note that what a container or a memory holds is about to change."""
     raise NotImplementedError
 
 
@@ -158,6 +168,11 @@ def clear_items(target: Buffer | Memory, start: int, count: int) -> None:
 
 
 def memory_at(address: int, element: type) -> Memory:
+    raise NotImplementedError
+
+
+def borrowed(address: int, element: type, label: str, is_shared: bool) -> Memory:
+    """Memory that a library owns. State may not refer to it, and no code may write a shared one."""
     raise NotImplementedError
 
 

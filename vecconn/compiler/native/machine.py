@@ -14,7 +14,7 @@ _FAST_CALL = 0x80
 
 
 class MachineCode(NamedTuple):
-    """An object file, and the C functions of Python's and NumPy's that it calls."""
+    """An object file, and the C functions of Python's, NumPy's and MuJoCo's that it calls."""
 
     data: bytes
     externals: tuple[str, ...]
@@ -80,7 +80,16 @@ def compile_explicit(text: str) -> MachineCode:
         return MachineCode(machine.emit_object(module), ())
 
 
+@functools.cache
+def _guard_of(name: str) -> "Loaded":
+    from vecconn.compiler.mujoco.calls import guard_text
+
+    return Loaded(compile_explicit(guard_text(name)))
+
+
 def _address_of_symbol(name: str) -> int:
+    if name.startswith("mj"):
+        return _guard_of(name).address("guard")
     library = ctypes.pythonapi if name.startswith("Py") else _distributions()
     return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
 

@@ -17,6 +17,7 @@ import numpy.typing as npt
 from vecconn.compiler import cache
 from vecconn.compiler.native import machine
 from vecconn.core import memory
+from vecconn.core.system import yield_address
 from vecconn.train.simd.control import as_long_as, when
 from vecconn.train.simd.memory import Pointer, Variable
 from vecconn.train.simd.tracing import do, named, writing
@@ -166,15 +167,6 @@ def call_address(address: Value, *words: Value) -> Value:
     return Value(named(f"call i64 {function}({', '.join(map(str, words))})"), "i64")
 
 
-@functools.cache
-def _yield_address() -> int:
-    if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
-    else:
-        function = ctypes.CDLL(None).sched_yield
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 Given = np.ndarray | float | None
 
 
@@ -190,7 +182,7 @@ class Call:
             words.data,
             words.view(float).data,
         )
-        self._integers[_YIELD] = _yield_address()
+        self._integers[_YIELD] = yield_address()
         self._missing = set(kernel.arguments)
         self._workspaces: list[tuple[np.ndarray, int]] = []
 

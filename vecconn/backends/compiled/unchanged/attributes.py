@@ -1,5 +1,6 @@
 """`get_attr`, `set_attr` and `call`, which look through wrappers as Gymnasium's do."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,9 +12,17 @@ from vecconn.backends.compiled.streams import Streams
 from vecconn.backends.compiled.unchanged import global_streams
 from vecconn.backends.compiled.unchanged.instances import Instances, Result
 from vecconn.compiler.components import Holder, joined_path
+from vecconn.compiler.mujoco import parts
 from vecconn.core.definition import EnvIds
 from vecconn.core.objects import ATOMS, Copier
 from vecconn.environment.adapters.env_list import Arguments
+
+
+class _OwnCopier(Copier):
+    """Envs that were all given one MuJoCo model, or data, must not write to the same."""
+
+    def resource(self, value: object) -> object:
+        return copy.copy(value) if parts.is_owner(value) else value
 
 
 class Attributes:
@@ -88,6 +97,6 @@ class Attributes:
             return
 
         def assign(index: int, holder: Holder) -> None:
-            holder.env.set_wrapper_attr(name, Copier().copy(values[index]))
+            holder.env.set_wrapper_attr(name, _OwnCopier().copy(values[index]))
 
         self.run(env_ids, assign)

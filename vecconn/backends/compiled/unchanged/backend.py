@@ -4,6 +4,7 @@ import contextlib
 import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import gymnasium
 import numpy as np
@@ -26,6 +27,7 @@ from vecconn.compiler.components import Holder
 from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher import control
 from vecconn.compiler.launcher.plan import RESET, STEP, Variation
+from vecconn.compiler.mujoco import parts
 from vecconn.core import episodes, spaces
 from vecconn.core.actions import Columns
 from vecconn.core.buffers import Frame
@@ -35,6 +37,9 @@ from vecconn.core.schedule import Options, OptionsByEnv
 from vecconn.core.seeding import Seeds, legacy_seed
 from vecconn.core.tracker import EpisodeTracker
 from vecconn.environment.adapters.env_list import Arguments
+
+if TYPE_CHECKING:
+    from vecconn.backends.compiled.unchanged.simulations import Simulations
 
 # A kernel takes a seed as one of its integers.
 _LARGEST_SEED = 2**63 - 1
@@ -72,7 +77,8 @@ class GymnasiumBackend(KernelBackend):
             outermost.metadata, outermost.render_mode, True, seed_limit=_SEED_LIMIT
         )
         is_isolated = kernel is not None and bool(kernel.python_reset)
-        self._instances = Instances(construction.prototype, self.state, is_isolated)
+        self.simulations = self._new_simulations()
+        self._instances = Instances(construction.prototype, self.state, is_isolated, self.simulations)
         self._attributes = Attributes(self.state, self.streams, self._instances, first_id)
         self._leaves = self.definition.group.observation_leaves
         places = [at for at, leaf in enumerate(self._leaves) if leaf.dtype is spaces.OBJECT]
@@ -83,7 +89,19 @@ class GymnasiumBackend(KernelBackend):
         self._has_reset_in_python = False
         self._start_kernel()
         if kernel is None:
-            construction.fill(self.state)
+            construction.fill(self.state, self._instances)
+        elif self.simulations:
+            self.simulations.fill()
+
+    def _new_simulations(self) -> "Simulations | None":
+        prototype = self._construction.prototype
+        if prototype.blueprint is None:
+            return None
+        from vecconn.backends.compiled.unchanged.simulations import Simulations
+
+        made = Simulations(prototype, self.columns[parts.ADDRESSES], self.runner.kernel, self._first_id)
+        self.state.check_kernel = made.check_kernel
+        return made
 
     def _start_kernel(self) -> None:
         self.infos.start(self.runner.kernel)
@@ -94,6 +112,8 @@ class GymnasiumBackend(KernelBackend):
     def _take_new_runner(self, old: Runner) -> None:
         super()._take_new_runner(old)
         self._start_kernel()
+        if self.simulations:
+            self.simulations.use_kernel(self.runner.kernel)
 
     def _note_what_waits(self) -> None:
         self.runner.set_table(control.SCHEDULE, self.streams.seed_table)
@@ -256,7 +276,7 @@ class GymnasiumBackend(KernelBackend):
 
     def _parts(self) -> saving.Batch:
         common = Batch(self.buffers, self.state, self.streams, self.schedule)
-        return saving.Batch(common, self.infos, self._objects)
+        return saving.Batch(common, self.infos, self._objects, self.simulations)
 
     @cached_property
     def _constants(self) -> Arrays:
@@ -281,10 +301,12 @@ class GymnasiumBackend(KernelBackend):
     def trial(self, kernel: Kernel, num_envs: int, time_limit: int) -> Trial:
         batch = GymnasiumBackend(self._construction, num_envs, time_limit, kernel=kernel)
         prototype = self._construction.prototype
-        return Trial(batch, PlainEnvs(prototype, batch.state, time_limit, batch._was_repeatable))
+        return Trial(batch, PlainEnvs(prototype, batch.state, batch.simulations, time_limit, batch._was_repeatable))
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
+            if self.simulations:
+                closing.callback(self.simulations.close)
             closing.callback(self.state.close)
             closing.callback(self.infos.close)
             for objects in self._objects.values():

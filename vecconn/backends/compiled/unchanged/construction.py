@@ -23,6 +23,7 @@ from vecconn.backends.compiled.unchanged.prototype import (
 from vecconn.compiler.components import Holder
 from vecconn.compiler.errors import RUN_AS_PYTHON, CompileError, Refusal
 from vecconn.compiler.launcher.plan import GymnasiumPlan
+from vecconn.compiler.mujoco import parts
 from vecconn.compiler.schema.writer import is_same
 from vecconn.compiler.world import MISSING
 from vecconn.core import memory
@@ -102,10 +103,12 @@ class Construction:
         for holder in (self.holder, *self._early):
             holder.env.close()
 
-    def fill(self, state: BatchState) -> None:
+    def fill(self, state: BatchState, instances: Instances) -> None:
         """Builds the other envs, and gives each its own attributes where they differ."""
         early, self._early = self._early, []
-        instances, varying = Instances(self.prototype, state), frozenset(self.first_samples)
+        varying = frozenset(self.first_samples)
+        if self.prototype.blueprint:
+            instances.store_whole(0, dict(self.prototype.components.objects), {})
         kernel, names, forecast = None, frozenset[str](), memory.Forecast(state.size)
         for env, holder in enumerate(itertools.chain(early, self._later), 1):
             self._refuse_reuse(env, holder)
@@ -118,7 +121,7 @@ class Construction:
             if values is None:
                 instance = self.prototype.counterparts(holder)
                 varying, kernel = varying.union(self.prototype.values_of(instance, (), {})), None
-                instances.store(env, instance, {})
+                instances.store_whole(env, instance, {})
             elif values:
                 first = self.prototype.components.attributes
                 kept = (
@@ -157,5 +160,9 @@ class Construction:
                     raise CompileError.of([*why.refusals, Refusal(cause, RUN_AS_PYTHON)]) from None
                 for given in (seed, None):
                     global_streams.reset(copy.holder, given, None, seed)
+                if self.prototype.blueprint:
+                    self.prototype.note_replaced_parts(copy.components)
+                    for name in self.prototype.kept_views(copy.components):
+                        raise CompileError.of([parts.kept_view(self.prototype.components.label(name))])
                 differences.append(self.prototype.values_of(copy.components, (), {}))
         return _samples_of(differences)

@@ -14,11 +14,14 @@ from vecconn.backends.compiled.state import substituted
 from vecconn.backends.compiled.storage import Values
 from vecconn.backends.compiled.unchanged.fingerprints import Fingerprint, memo_of
 from vecconn.compiler.components import Components, Holder, attributes_of, find_components
+from vecconn.compiler.errors import CompileError, Refusal
+from vecconn.compiler.mujoco import parts
+from vecconn.compiler.mujoco.parts import Parts
 from vecconn.compiler.ownership import Owners, is_data
 from vecconn.compiler.schema.forms import SetTables
 from vecconn.compiler.schema.writer import is_same
 from vecconn.compiler.world import MISSING
-from vecconn.core.objects import ATOMS, Copier, contents, is_global_stream, own_attributes, walk
+from vecconn.core.objects import ATOMS, Copier, Copy, contents, is_global_stream, own_attributes, walk
 
 # By path, the components of one env. The `Holder` is at "".
 Instance = dict[str, object]
@@ -50,6 +53,15 @@ def _forget_long_seed(env: object) -> None:
         vars(env)["_np_random_seed"] = -1
 
 
+def _simulation_of(holder: Holder) -> Parts:
+    found = parts.find_parts(holder)
+    if found and not parts.is_supported():
+        cause = "The installed MuJoCo is too old for compiled code to catch its errors."
+        way_round = "Run `pip install 'vecconn[mujoco]'`, or use vectorization_mode='sync'."
+        raise CompileError.of([Refusal(cause, way_round)])
+    return found
+
+
 class UncopiableError(Exception):
     """Its argument is an object that cannot be copied."""
 
@@ -65,14 +77,23 @@ class _ThoroughCopier(Copier):
 
 
 class Prototype:
-    """`given` are objects that the factory holds, or has put in another env."""
+    """`given` are objects that the factory holds, or has put in another env.
+
+    Attributes:
+        blueprint: Of its MuJoCo simulation, if it has one.
+        first_parts: A copy of that simulation. The first env may go on to use the original.
+    """
 
     def __init__(self, holder: Holder, given: Iterable[object]) -> None:
         others = {id(each) for each in walk(given, set())}
         common = [each for each in walk([holder], set()) if id(each) in others]
         # Finding what classes share takes their components, which must in turn not be shared.
-        self.components = Components(find_components(holder, others), common)
+        simulation = _simulation_of(holder)
+        self.components = Components(find_components(holder, others) | simulation, common)
         own = find_components(holder, others | Owners(self.components, ()).shared.keys())
+        own |= simulation
+        self.blueprint = parts.Blueprint(simulation) if simulation else None
+        self.first_parts = self.blueprint.copy(simulation) if self.blueprint else {}
         if own.keys() != self.components.objects.keys():
             self.components = Components(own, common)
         self._owners, self._common = Owners(self.components, ()), set(map(id, common))
@@ -94,9 +115,17 @@ class Prototype:
         is_known = id(value) in self._common or self._owners.is_shared(value)
         return is_known and not isinstance(value, tuple)
 
-    def copy(self, is_thorough: bool = False) -> tuple[Instance, Copier]:
-        """Only a thorough copy has its own of such things as iterators. It may be impossible."""
+    def copy(self, is_thorough: bool, simulation: Parts | None) -> tuple[Instance, Copier]:
+        """Only a thorough copy has its own of such things as iterators. It may be impossible.
+
+        It gets the parts of `simulation`, or else those of a new one.
+        """
         copier = (_ThoroughCopier if is_thorough else Copier)(self.is_shared)
+        if simulation is None:
+            simulation = self.blueprint.copy(self.first_parts) if self.blueprint else {}
+        for path, part in simulation.items():
+            original = self.components.objects[path]
+            copier.copies[id(original)] = Copy(original, part)
         copier.copy_instance(self.components.root)
         return {path: copier.copy(each) for path, each in self.components.objects.items()}, copier
 
@@ -118,6 +147,8 @@ class Prototype:
 
         This is many times as quick as `values_of`, and nearly always enough.
         """
+        if self.blueprint:
+            return None
         instance: Instance = self.counterparts(holder) if names else {"": holder}
         if not all(hasattr(instance.get(name.rpartition(".")[0]), "__dict__") for name in names):
             return None
@@ -140,7 +171,28 @@ class Prototype:
             value = own_attributes(found.get(owner)).get(name)
             if type(value) is type(component) and id(value) not in map(id, found.values()):
                 found[path] = value
-        return found
+        return found | parts.find_parts(holder) if self.blueprint else found
+
+    def note_replaced_parts(self, instance: Instance) -> bool:
+        """A model or data that code has put in the place of another becomes that component."""
+        ours, theirs = self.components, attributes_of(instance)
+        known, is_any = set(map(id, instance.values())), False
+        for name, first in ours.attributes.items():
+            new = theirs.get(name)
+            if parts.is_owner(first) and type(new) is type(first) and id(new) not in known:
+                instance[ours.path_of(first)], is_any = new, True
+                known.add(id(new))
+        return is_any
+
+    def kept_views(self, instance: Instance) -> list[str]:
+        """The attributes that lead to a view of MuJoCo's memory which is no component."""
+        owners = parts.owners_among(parts.parts_among(instance))
+        known = set(map(id, instance.values()))
+        return [
+            name
+            for name, value in attributes_of(instance).items()
+            if any(parts.place_of(each, owners) for each in walk([value], set(known)))
+        ]
 
     @cached_property
     def _memo(self) -> dict[int, tuple[int, object]]:

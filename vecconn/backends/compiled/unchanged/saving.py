@@ -1,7 +1,7 @@
 """What a snapshot of Gymnasium envs adds. The names used here are the file format."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from vecconn.compiler.launcher.plan import RESET, STEP
 from vecconn.compiler.world import MISSING
 from vecconn.core.objects import Copier
 
+if TYPE_CHECKING:
+    from vecconn.backends.compiled.unchanged.simulations import Simulations
+
 _MOMENTS = STEP, RESET
 
 
@@ -24,6 +27,7 @@ class Batch(NamedTuple):
     common: saving.Batch
     infos: Infos
     objects: Mapping[int, Objects]
+    simulations: "Simulations | None"
 
 
 def constants_of(state: BatchState) -> Arrays:
@@ -48,6 +52,8 @@ def snapshot(batch: Batch, time_limit: int, constants: Arrays) -> Snapshot:
         more["leaves"] = {0: {name: column.tolist() for name, column in columns.items()}}
     saved = saving.take(batch.common, time_limit, more)
     saved.arrays.update(constants, was_reset=batch.common.buffers.columns["was_reset"].copy())
+    if batch.simulations:
+        batch.simulations.add_to(saved)
     return saved
 
 
@@ -81,7 +87,10 @@ def restore(saved: Snapshot, batch: Batch, constants: Arrays) -> None:
     contents, more = saving.contents_of(saved, state)
     if not all(np.array_equal(saved.arrays.get(n, ()), array) for n, array in constants.items()):
         contents = _with_its_constants(contents, saved, state)
+    restore_simulations = batch.simulations.prepare(saved) if batch.simulations else None
     state.adopt(contents._replace(was_reset=saved.arrays["was_reset"]), state.storage.kernel)
+    if restore_simulations:
+        restore_simulations()
     columns["was_reset"][...] = saved.arrays["was_reset"]
     saving.put_back(saved, batch.common, more)
     batch.infos.given = {moment: more.get(f"{moment} infos", {}) for moment in _MOMENTS}

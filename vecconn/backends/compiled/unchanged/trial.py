@@ -1,6 +1,7 @@
 """The plain Python side of a trial of a Gymnasium env."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import gymnasium
 import numpy as np
@@ -13,9 +14,13 @@ from vecconn.backends.compiled.unchanged.instances import Copy, Instances
 from vecconn.backends.compiled.unchanged.prototype import Prototype
 from vecconn.backends.serial import SerialBackend
 from vecconn.compiler.components import Holder, attributes_of
+from vecconn.compiler.mujoco import parts
 from vecconn.compiler.world import MISSING
 from vecconn.core.definition import InteractionDefinition
 from vecconn.environment.adapters.for_gymnasium import GymnasiumAdapter
+
+if TYPE_CHECKING:
+    from vecconn.backends.compiled.unchanged.simulations import Simulations
 
 _STREAMS = {"numpy_stream", "python_stream"}
 
@@ -44,10 +49,12 @@ class PlainEnvs:
         self,
         prototype: Prototype,
         state: BatchState,
+        simulations: "Simulations | None",
         time_limit: int,
         was_repeatable: Callable[[], bool],
     ) -> None:
         self._state, self._instances = state, Instances(prototype, state)
+        self._prototype, self._simulations = prototype, simulations
         is_thorough = bool(state.storage.kernel.python_reset)
         self._copies = [Copy(prototype, is_thorough) for _ in range(state.size)]
         (spaces,) = state.plan.agents.values()
@@ -55,9 +62,20 @@ class PlainEnvs:
         self.backend = SerialBackend(list(adapters), time_limit)
         self.was_repeatable = was_repeatable
 
+    def _compare_simulation(self, env: int, copy: Copy, tolerance: float) -> Difference | None:
+        if self._simulations is None:
+            return None
+        self._prototype.note_replaced_parts(copy.components)
+        plain = parts.parts_among(copy.components)
+        found = self._simulations.difference(env, plain, tolerance) if tolerance < np.inf else None
+        self._simulations.follow(env, plain)
+        return found
+
     def compare_state(self, tolerance: float) -> Difference | None:
         state = self._state
         for env, copy in enumerate(self._copies):
+            if unlike := self._compare_simulation(env, copy, tolerance):
+                return unlike
             storage = state.storage
             names = storage.kernel.attributes.keys() - state.unheld(env)
             reader = storage.reader(env, lambda each, own=copy.stand_ins: own.get(id(each), each))  # type: ignore[misc]

@@ -348,6 +348,12 @@ class Flat:
     def __len__(self) -> int:
         return self.array.size
 
+    def copy(self) -> Value:
+        return self.array.flatten()
+
+    def __array__(self) -> Value:
+        return self.array.ravel()
+
     def item_at(self, position: int) -> Value:
         if self.array.is_flat():
             return self.array.flattened().at((position,))

@@ -19,12 +19,14 @@ from vecconn.compiler.library.arrays.core import (
 from vecconn.compiler.library.arrays.creation import as_array, in_c_order
 from vecconn.compiler.library.arrays.indexing import count_true
 from vecconn.compiler.library.arrays.shaping import move_axis, permuted, ravel
-from vecconn.compiler.library.primitives import cast, joined, refuse
+from vecconn.compiler.library.primitives import cast, joined, known, refuse
 from vecconn.compiler.library.registry import Item, Value, implements, unchecked
 from vecconn.compiler.library.sequences import indices
 
 # From this many items on, NumPy adds in pairs, so one running sum in float32 would be less exact.
 _PAIRWISE = 8
+# Up to this many items, it keeps that many running sums. So does a packed array here.
+_BLOCK = 128
 
 
 def along(a: Value, axis: Value, keepdims: Value, cls: type, reduce: Item) -> Value:
@@ -70,7 +72,22 @@ def _sum_class(a: Value, dtype: Value) -> Value:
     return a.element if kind == "f" else np.uint64 if kind == "u" else np.int64
 
 
+@unchecked
+def _in_numpys_order(part: Value) -> Value:
+    sums, whole = part[:_PAIRWISE].copy(), part.size - part.size % _PAIRWISE
+    for first in range(_PAIRWISE, whole, _PAIRWISE):
+        for lane in range(_PAIRWISE):
+            sums.put((lane,), sums.at((lane,)) + part.at((first + lane,)))
+    total = ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
+    for position in range(whole, part.size):
+        total += part.at((position,))
+    return total + 0
+
+
 def total_of(part: Value, cls: type) -> Value:
+    is_block = known(part.size) and _PAIRWISE <= part.size <= _BLOCK and part.steps == (1,)
+    if kind_of(cls) == "f" and part.element is cls and known(is_block) and is_block:
+        return _in_numpys_order(part)
     if cls is np.float32 and part.size >= _PAIRWISE:
         return cast(fold_items(part, operator.add, np.float64(0)), cls)
     return fold_items(part, operator.add, cls(0))

@@ -23,7 +23,7 @@ from vecconn.compiler.library.registry import Item, Value, implements
 
 _FUNCTIONS = """
     angle argpartition array_equiv average bartlett blackman choose compress convolve corrcoef
-    correlate cov diag_indices diagflat divmod ediff1d einsum extract fix frexp geomspace gradient
+    correlate cov diag_indices diagflat divmod ediff1d extract fix frexp geomspace gradient
     hamming hanning histogram i0 inner insert intersect1d isneginf isposinf kaiser kron ldexp
     lexsort logaddexp2 logspace modf nanargmax nanargmin nancumprod nancumsum nanmax nanmean
     nanmedian nanmin nanpercentile nanprod nanquantile nanstd nansum nanvar nextafter packbits
