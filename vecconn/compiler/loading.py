@@ -28,6 +28,7 @@ class Runtime(NamedTuple):
     start_streams: Callable[[int, int, int], int]
     release: Callable[[int, int, int], int]
     gather_tapes: Callable[[int, int, int], int]
+    scatter_tapes: Callable[[int, int, int], int]
     release_tapes: Callable[[int, int, int], int]
     run_range: int
     grow: int
@@ -49,6 +50,7 @@ def runtime() -> Runtime:
         start_streams=code.builtin("start_streams"),
         release=code.builtin("release"),
         gather_tapes=code.builtin("gather_tapes"),
+        scatter_tapes=code.builtin("scatter_tapes"),
         release_tapes=code.builtin("release_tapes"),
         run_range=code.address("run_range"),
         grow=code.address("grow"),

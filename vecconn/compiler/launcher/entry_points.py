@@ -28,6 +28,7 @@ FUNCTIONS: dict[str, Callable[..., int]] = {
     "start_streams": _for_python(seeding.start_streams),
     "release": _for_python(heaps.release),
     "gather_tapes": _for_python(tapes.gather),
+    "scatter_tapes": _for_python(tapes.scatter),
     "release_tapes": _for_python(tapes.release),
     "run_range": threads.run_range,
     "grow": heaps.grow,

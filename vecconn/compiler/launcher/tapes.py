@@ -177,6 +177,64 @@ def gather(headers: int, count: int, block: int) -> int:
 
 
 @unchecked
+def _has_form(header: Memory, form: Memory) -> bool:
+    words, is_alike = words_at(int(header[t.ADDRESS])), header[t.LENGTH] == form[t.FORM_LENGTH]
+    for check in range(t.FIRST_CHECK, t.FIRST_CHECK + 2 * int(form[t.NUM_CHECKS]) * is_alike, 2):
+        is_alike &= words[form[check]] == form[check + 1]
+    return bool(is_alike)
+
+
+@unchecked
+def _move(move: Memory, tape: int, env: int, columns: int) -> None:
+    source, size = tape + 8 * int(move[t.SOURCE]), int(move[t.SIZE])
+    target = columns + int(move[t.TARGET]) + env * size
+    if move[t.IS_NARROWED]:
+        memory_at(target, np.float32)[0] = memory_at(source, np.float64)[0]
+    elif size == 8:
+        words_at(target)[0] = words_at(source)[0]
+    else:
+        copy_items(memory_at(target, np.uint8), 0, memory_at(source, np.uint8), 0, size)
+    memory_at(columns + int(move[t.MASK]), np.bool_)[env] = True
+
+
+@unchecked
+def _scatter_one(table: int, header: Memory, env: int, columns: int) -> int:
+    """Returns the number of the tape's form, from 1; or 0 if it has none of them."""
+    at = table + 8 * t.FIRST_FORM
+    for number in range(1, int(words_at(table)[t.NUM_FORMS]) + 1):
+        form = words_at(at)
+        moves = at + 8 * (t.FIRST_CHECK + 2 * int(form[t.NUM_CHECKS]))
+        at = moves + 8 * t.MOVE_WORDS * int(form[t.NUM_MOVES])
+        if _has_form(header, form):
+            for move in range(moves, at, 8 * t.MOVE_WORDS):
+                _move(words_at(move), int(header[t.ADDRESS]), env, columns)
+            return number
+    return 0
+
+
+@unchecked
+def scatter(table: int, columns: int, shown: int) -> int:
+    """Copy the numbers of the infos into their columns, by the forms of a table.
+
+    Returns the numbers of the forms that it met, side by side, in the order of meeting. For a tape
+    of no known form, it returns `~(2 * env + moment)`.
+    """
+    parts, met, seen = words_at(table), 0, 0
+    for env in range(int(parts[t.NUM_ENVS])):
+        has_ended = memory_at(int(parts[t.DONE]), np.bool_)[env]
+        for moment in range(2):
+            header = words_at(int(parts[t.STEP_HEADERS + moment]) + 8 * t.HEADER_WORDS * env)
+            is_ending = moment == 0 and bool(has_ended)
+            if header[t.LENGTH] and (shown == t.ALL or is_ending == (shown == t.ENDINGS)):
+                number = _scatter_one(table, header, env, columns)
+                if not number:
+                    return ~(2 * env + moment)
+                if not seen >> number & 1:
+                    met, seen = met << t.FORM_BITS | number, seen | 1 << number
+    return met
+
+
+@unchecked
 def release(headers: int, count: int, _: int) -> int:
     for env in range(count):
         header = words_at(headers + 8 * t.HEADER_WORDS * env)

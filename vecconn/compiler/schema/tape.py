@@ -32,6 +32,19 @@ KIND_BITS = 8
 ) = range(1, 10)
 
 
+# A table of the forms that `scatter` knows starts with these words.
+NUM_ENVS, STEP_HEADERS, RESET_HEADERS, DONE, NUM_FORMS, FIRST_FORM = range(6)
+# Each form has these words, then a position and a word for each check, and then its moves.
+FORM_LENGTH, NUM_CHECKS, NUM_MOVES, FIRST_CHECK = range(4)
+# A move copies so many bytes from a word of the tape into a column, and sets a mask. A float32
+# number is on the tape as a float64, and `IS_NARROWED`.
+SOURCE, SIZE, TARGET, MASK, IS_NARROWED, MOVE_WORDS = range(6)
+FORM_BITS = 4
+MOST_FORMS = 2**FORM_BITS - 1
+# Which tapes are shown: all; all but the last steps of episodes; only those.
+ALL, BUT_ENDINGS, ENDINGS = range(3)
+
+
 class Form:
     """Where one value is in the tapes of a block, which has a row for each."""
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from vecconn.backends.compiled.driver import KernelInfos
 from vecconn.backends.compiled.unchanged import tapes
+from vecconn.backends.compiled.unchanged.number_infos import NumberInfos
 from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher.plan import RESET, STEP, tape_name
+from vecconn.compiler.schema import tape
 from vecconn.core import episodes
 from vecconn.core.buffers import NO_INFO, Buffers
 from vecconn.core.infos import Info, batch_sparse_infos
@@ -39,6 +41,7 @@ class Infos(KernelInfos):
     def start(self, kernel: Kernel) -> None:
         self.given = {moment: self.at(moment, None) for moment in _MOMENTS}
         self._written = []
+        self._numbers = NumberInfos(list(self._tapes.values()), self.buffers.done)
         for moment, each in self._tapes.items():
             each.start(kernel.tokens)
             self._written += [each.lengths] if tape_name(moment, "info") in kernel.slots else []
@@ -82,29 +85,36 @@ class Infos(KernelInfos):
         given = {r: info for r, info in self.given[moment].items() if shown is None or shown[r]}
         return tapes.values_of(self._groups(moment, shown)) | given  # type: ignore[return-value]
 
-    def _batched(self, shown: Mapping[str, np.ndarray | None]) -> Info:
+    def _masks(self, shown: int) -> dict[str, np.ndarray | None]:
+        if shown == tape.ENDINGS:
+            return {STEP: self.buffers.done}
+        return {STEP: None if shown == tape.ALL else ~self.buffers.done, RESET: None}
+
+    def _batched(self, shown: int) -> Info:
         """No env may have an info that is shown at both moments."""
-        if any(self.given[moment] for moment in shown):
-            rows = [self.at(moment, mask) for moment, mask in shown.items()]
+        if self.given[STEP] or self.given[RESET]:
+            rows = [self.at(moment, mask) for moment, mask in self._masks(shown).items()]
             return batch_sparse_infos({r: i for each in rows for r, i in each.items()}, self._size)
-        groups = [each for moment, mask in shown.items() for each in self._groups(moment, mask)]
+        if (found := self._numbers.batched(shown)) is not None:
+            return found
+        masks = self._masks(shown).items()
+        groups = [each for moment, mask in masks for each in self._groups(moment, mask)]
         return tapes.batched(groups, self._size)
 
-    def _shown(self) -> dict[str, np.ndarray | None]:
+    def _shown(self) -> int:
         """Under same-step auto-reset, the step of an env that has ended gave its final info."""
-        is_same_step = self.buffers.mode == episodes.SAME_STEP
-        return {STEP: ~self.buffers.done if is_same_step else None, RESET: None}
+        return tape.BUT_ENDINGS if self.buffers.mode == episodes.SAME_STEP else tape.ALL
 
     def batched(self) -> Info:
         return self._batched(self._shown()) if self._may_be_any() else {}
 
     def final_batched(self) -> Info:
         is_any = self.buffers.mode == episodes.SAME_STEP and self._may_be_any()
-        return self._batched({STEP: self.buffers.done}) if is_any else {}
+        return self._batched(tape.ENDINGS) if is_any else {}
 
     def by_row(self, rows: Sequence[int] | None = None) -> Sequence[Info]:
         found: dict[int, Info] = {}
-        for moment, shown in self._shown().items():
+        for moment, shown in self._masks(self._shown()).items():
             found |= self.at(moment, shown)
         return [found.get(row, NO_INFO) for row in (range(self._size) if rows is None else rows)]
 

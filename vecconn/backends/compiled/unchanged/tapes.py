@@ -23,7 +23,7 @@ class Group(NamedTuple):
     form: tape.Form
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
     """A tape has this form if it has these words at these positions."""
 
     positions: np.ndarray
@@ -35,26 +35,26 @@ class Tapes:
     """One tape for each env. `headers` is their column."""
 
     def __init__(self, headers: np.ndarray, holds_infos: bool) -> None:
-        self._headers, self._holds_infos = headers, holds_infos
+        self.headers, self._holds_infos = headers, holds_infos
         self.lengths, self.changed = headers[:, tape.LENGTH], headers[:, tape.CHANGED]
         self._constants: Sequence[object] = ()
-        self._layouts: dict[int, list[_Layout]] = {}
+        self._layouts: dict[int, list[Layout]] = {}
         self.close = weakref.finalize(self, _release, headers)
 
     def start(self, constants: Sequence[object]) -> None:
         """Empty them, for a kernel that refers to these constants."""
-        _release(self._headers)
+        _release(self.headers)
         self._constants, self._layouts = constants, {}
 
     def forget(self, env: int) -> None:
         """Whatever is written next counts as a change."""
-        _release(self._headers[env : env + 1])
+        _release(self.headers[env : env + 1])
 
     def groups(self, rows: np.ndarray) -> list[Group]:
         """For some envs, in order, none of whose tapes is empty."""
         if not len(rows):
             return []
-        headers = self._headers.take(rows, 0)
+        headers = self.headers.take(rows, 0)
         lengths = headers[:, tape.LENGTH]
         block = np.zeros((len(rows), lengths.max()), np.int64)
         block[0, 0] = block.shape[1]
@@ -68,7 +68,12 @@ class Tapes:
             found.append(Group(rows[is_alike], block[is_alike], form))
             rows, block, lengths = rows[~is_alike], block[~is_alike], lengths[~is_alike]
 
-    def _layout_of(self, words: np.ndarray) -> _Layout:
+    def layout_at(self, env: int) -> tuple[Layout, int]:
+        """Of one env's tape, with its length."""
+        words = self.groups(np.array([env]))[0].block[0]
+        return self._layout_of(words), len(words)
+
+    def _layout_of(self, words: np.ndarray) -> Layout:
         known = self._layouts.setdefault(len(words), [])
         for layout in known:
             if words.take(layout.positions).tobytes() == layout.words.tobytes():
@@ -78,7 +83,7 @@ class Tapes:
         positions = np.unique(parser.formal)
         if sum(map(len, self._layouts.values())) >= _MOST_LAYOUTS:
             self._layouts = {}
-        known.append(_Layout(positions, words[positions], form))
+        known.append(Layout(positions, words[positions], form))
         return known[-1]
 
 
