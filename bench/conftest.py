@@ -123,7 +123,9 @@ def rounds_in_turn(request, env, size):
         times = [[function() for function in contenders.values()] for _ in range(rounds)]
         case = f"{request.node.originalname.removeprefix('test_')}: {env} x {size:,}"
         best = map(min, zip(*times, strict=True))
-        RESULTS[case] = {name: (work / each, "") for name, each in zip(contenders, best, strict=True)}
+        RESULTS[case] = {
+            name: (work / each, "") for name, each in zip(contenders, best, strict=True)
+        }
 
     return run
 

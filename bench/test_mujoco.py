@@ -56,7 +56,9 @@ def physics_alone(env, actions):
             states.append(inner.state_vector())
         data, padded = inner.data, np.concatenate([own[:1], own])
         given = inner.model._address, data._address, data.qpos, data.qvel, data.ctrl
-        plays.append((inner, (*given, np.array(starts), np.array(states), padded, inner.frame_skip)))
+        plays.append(
+            (inner, (*given, np.array(starts), np.array(states), padded, inner.frame_skip))
+        )
         replay(*functions, *plays[-1][1])
         assert np.array_equal(inner.state_vector(), states[-1])
 
@@ -89,7 +91,9 @@ def test_steps(env, size, keep, rounds_in_turn):
     envs = keep(vecconn.make_vec(env, size, "compiled"))
     envs.action_space.seed(0)
     actions = np.array([envs.action_space.sample() for _ in range(STEPS)])
-    pool = keep(pytest.importorskip("envpool").make_gymnasium(env, num_envs=size, num_threads=THREADS))
+    pool = keep(
+        pytest.importorskip("envpool").make_gymnasium(env, num_envs=size, num_threads=THREADS)
+    )
     contenders = {
         "vecconn": stepping(envs, actions, seed=0),
         "mj_step alone": physics_alone(env, actions),
@@ -113,4 +117,9 @@ def test_ppo(race, env, size, contender):
     settings = {"n_steps": used.horizon, "n_epochs": used.epochs, "device": "cpu", "seed": 0}
     settings |= {"batch_size": used.horizon * size // used.minibatches}
     settings |= {"policy_kwargs": {"net_arch": list(used.hidden_sizes)}}
-    race.once(lambda: algorithm("MlpPolicy", VecNormalize(make_vec_env(env, size)), **settings).learn(10**6), 10**6)
+    race.once(
+        lambda: algorithm("MlpPolicy", VecNormalize(make_vec_env(env, size)), **settings).learn(
+            10**6
+        ),
+        10**6,
+    )

@@ -99,7 +99,9 @@ def ppo(
         if folder is not None:
             stack.callback(folder.close)
         evaluator = stack.enter_context(evaluating(chosen, env, keywords, eval_env))
-        connector = stack.enter_context(connected(env, chosen.num_envs, _DEFAULT_ENVS, keywords, threads=chosen.threads))
+        connector = stack.enter_context(
+            connected(env, chosen.num_envs, _DEFAULT_ENVS, keywords, threads=chosen.threads)
+        )
         threads = stack.enter_context(Threads(chosen.threads or usable_cpus()))
         definition = connector.training_definition
         result = _go_on(resume, chosen, definition) if resume else _new(chosen, definition, network)

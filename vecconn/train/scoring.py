@@ -73,7 +73,9 @@ def evaluating(
     counts = min(settings.eval_episodes, 1024), min(settings.eval_episodes, 16)
     with contextlib.ExitStack() as stack:
         with _global_streams_kept():
-            connector = stack.enter_context(connected(own, None, counts, keywords, threads=settings.threads))
+            connector = stack.enter_context(
+                connected(own, None, counts, keywords, threads=settings.threads)
+            )
         yield Evaluator(connector, settings.eval_every)
 
 

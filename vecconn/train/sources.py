@@ -35,7 +35,8 @@ def connected(
 ) -> Iterator[ManualConnector]:
     """Closes only what it made. `defaults` are the numbers of compiled and of Python envs.
 
-    With `compiles`, Python envs are compiled if they can be. Compiled envs that are made here keep to `threads`.
+    With `compiles`, Python envs are compiled if they can be. Compiled envs that are made here
+    keep to `threads`.
     """
     keywords = {
         name: value for name, value in keywords.items() if value is not None or name not in _OURS

@@ -16,7 +16,14 @@ from vecconn.backends.protocols import InfoColumns, Lending, LocalBackend, Snaps
 from vecconn.compiler.errors import CompileError
 from vecconn.compiler.kernel import Kernel
 from vecconn.compiler.launcher import control
-from vecconn.compiler.launcher.control import DONE, DUE_FOR_TIMING, FAILED, STEP, STEP_AND_HOLD, STEP_CHECKED
+from vecconn.compiler.launcher.control import (
+    DONE,
+    DUE_FOR_TIMING,
+    FAILED,
+    STEP,
+    STEP_AND_HOLD,
+    STEP_CHECKED,
+)
 from vecconn.compiler.launcher.plan import Plan, Variation, final_name
 from vecconn.core import episodes, memory
 from vecconn.core.actions import Columns, action_columns, numeric_column, strict_columns

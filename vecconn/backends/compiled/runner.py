@@ -33,7 +33,9 @@ class Runner:
         limit: The most threads, if not one for each CPU.
     """
 
-    def __init__(self, storage: Storage, columns: Mapping[str, np.ndarray], limit: int | None) -> None:
+    def __init__(
+        self, storage: Storage, columns: Mapping[str, np.ndarray], limit: int | None
+    ) -> None:
         self.kernel = kernel = storage.kernel
         self.obstacle = kernel.obstacle
         self._loggers = [each for each in kernel.tokens if isinstance(each, logging.Logger)]
@@ -75,7 +77,10 @@ class Runner:
         in_python, started = self._python_calls.seconds, time.perf_counter()
         outcome = self.run(frame, command)
         seconds = time.perf_counter() - started
-        is_whole = self._words[control.STOP_ENV] - self._words[control.FIRST_ENV] == self._words[control.NUM_ENVS]
+        is_whole = (
+            self._words[control.STOP_ENV] - self._words[control.FIRST_ENV]
+            == self._words[control.NUM_ENVS]
+        )
         if outcome == control.DONE and is_whole:
             self.helpers.note_step(seconds, self._python_calls.seconds - in_python)
         if self.threads != threads:

@@ -257,6 +257,8 @@ def _of_class(frame: Frame, cls: type, name: str) -> Value:
         return constant(getattr(cls, name))
     if issubclass(cls, enum.Enum) and name in cls.__members__:
         return constant(cls.__members__[name])
+    if parts.is_enum(vars(cls).get(name)):
+        return constant(frame.world.class_attribute(cls, name))
     if cls in registry.MODELS and hasattr(cls, name):
         found = frame.world.class_attribute(registry.MODELS[cls], name)
         if not isinstance(found, staticmethod | classmethod):

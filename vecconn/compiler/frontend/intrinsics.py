@@ -477,7 +477,7 @@ def _copy_fields(frame: Frame, source: Value, convert: Value, target: Value) -> 
 @intrinsic(primitives.field_names)
 def _field_names(frame: Frame, instance: Value) -> Value:
     of = instance.type
-    if isinstance(of, Component):
+    if isinstance(of, Component) and attributes.model_of(frame, of) is None:
         state = frame.program.subject.state_within(of.value, frame.specialisation)
         names = [*frame.world.own_names(of.value), *(name for name in state if "." not in name)]
         return constant(tuple(dict.fromkeys(names)))
@@ -643,7 +643,9 @@ def _borrowed(
     origins = {Origin(_given(label), is_borrowed=True)}
     if _given(is_shared):
         origins.add(Origin(_given(label)))
-    return Value(Memory(_given(element), frozenset(origins)), _memory_at(frame, address, element).atoms)
+    return Value(
+        Memory(_given(element), frozenset(origins)), _memory_at(frame, address, element).atoms
+    )
 
 
 @intrinsic(primitives.address_of)

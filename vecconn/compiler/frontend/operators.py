@@ -88,7 +88,8 @@ def _binary(frame: Frame, function: Operator, pair: list[Value], in_place: bool)
     right = _operand(frame, pair[1], pair[0], reflected)
     is_enum = isinstance(right.type, Constant) and parts.is_enum(right.type.value)
     if is_enum and issubclass(class_of(left.type), np.generic | np.ndarray) and mirrored:
-        right = frame.get_attribute(right, "value")
+        compared = binary(frame, function, left, frame.get_attribute(right, "value"))
+        return truth(frame, compared) if number_class(left.type) else compared
     classes = class_of(left.type), class_of(right.type)
     if number_class(left.type) and number_class(right.type):
         return numbers.binary(frame, function, left, right)

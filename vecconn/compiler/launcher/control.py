@@ -23,7 +23,7 @@ CHANGES, NUM_CHANGES, SCHEDULE, FAILED_ENV, FAILURE, TILE_ENVS, NUM_TILES, YIELD
 FINISHED_TILES, OWN_TILES, UNTIL_TIMED = range(24, 27)
 # Then an address and a stride for each column, and from `LINES` on, a block for each thread.
 COLUMNS = 32
-# `CLAIMS` starts each command as `SHARE`: the next tile, and above that the end of the thread's run.
+# `CLAIMS` starts each command as `SHARE`: the next tile, and above that the end of the run.
 CLAIMS, SHARE, ERROR_ENV, ERROR = range(4)
 END_SHIFT = 32
 SCRATCH, ENV_IDS = 8, 16

@@ -271,7 +271,9 @@ class GymnasiumPlan(Plan):
         super().__init__(title, components, agents)
         self.per_env.append(self._add("was_reset", (), np.dtype(np.bool_), "memory"))
         if owners := parts.owners_among(parts.parts_among(components.objects)):
-            self.per_env.append(self._add(parts.ADDRESSES, (len(owners),), np.dtype(np.int64), "memory"))
+            self.per_env.append(
+                self._add(parts.ADDRESSES, (len(owners),), np.dtype(np.int64), "memory")
+            )
         for what in ["info", *self.objects]:
             for moment in (STEP, RESET):
                 name = tape_name(moment, what)

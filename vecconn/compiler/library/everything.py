@@ -3,8 +3,6 @@
 import importlib
 import sys
 
-from vecconn.compiler.mujoco import parts
-
 from vecconn.compiler.library import (  # noqa: F401
     algorithms,
     builtins,
@@ -32,6 +30,7 @@ from vecconn.compiler.library.arrays import (  # noqa: F401
     ufuncs,
 )
 from vecconn.compiler.library.random import distributions, legacy, sampling  # noqa: F401
+from vecconn.compiler.mujoco import parts
 
 
 def import_optional() -> None:

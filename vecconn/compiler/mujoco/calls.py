@@ -56,7 +56,9 @@ def _number_class(name: str) -> type:
     return np.dtype(np.dtype(structs.NUMBERS[name]).str).type
 
 
-def _parameter(function: str, declared: ast_nodes.FunctionParameterDecl, in_python: str) -> Parameter | None:
+def _parameter(
+    function: str, declared: ast_nodes.FunctionParameterDecl, in_python: str
+) -> Parameter | None:
     """`in_python` is its annotation and its default."""
     name, of = declared.name, declared.type
     item = getattr(of, "inner_type", of)
@@ -82,7 +84,7 @@ def signature_of(name: str) -> Signature | None:
     _, *words = re.split(r"(?:\(|, )(\w+): ", heading.partition(") ->")[0])
     in_python = dict(zip(words[::2], words[1::2], strict=True))
     in_python.pop("nstep", None)
-    result = str(declared.return_type)
+    result = "void" if heading.endswith("-> None") else str(declared.return_type)
     if list(in_python) != [each.name for each in declared.parameters]:
         return None
     parameters = [_parameter(name, each, in_python[each.name]) for each in declared.parameters]
@@ -152,6 +154,24 @@ def _handler_text() -> str:
         }}"""
 
 
+def _drop_exception_text() -> str:
+    """A callback in Python that has raised leaves its exception on the thread. This prints it."""
+    python = ctypes.pythonapi
+    return f"""
+        define internal void @drop_exception() {{
+          %state = call i32 {_constant(python, "PyGILState_Ensure")}()
+          %raised = call ptr {_constant(python, "PyErr_Occurred")}()
+          %is.none = icmp eq ptr %raised, null
+          br i1 %is.none, label %leave, label %print
+        print:
+          call void {_constant(python, "PyErr_WriteUnraisable")}(ptr null)
+          br label %leave
+        leave:
+          call void {_constant(python, "PyGILState_Release")}(i32 %state)
+          ret void
+        }}"""
+
+
 def passed_as(element: type) -> type:
     """The class in which a number reaches a guard. C widens what is narrower than an `int`."""
     return np.int32 if np.dtype(element).itemsize < 4 else element
@@ -171,7 +191,10 @@ def guard_text(name: str) -> str:
     """
     signature = signature_of(name)
     assert signature is not None
-    kinds = (_llvm_type(passed_as(p.element)) if p.kind == "number" else "i64" for p in signature.parameters)
+    kinds = (
+        _llvm_type(passed_as(p.element)) if p.kind == "number" else "i64"
+        for p in signature.parameters
+    )
     arguments = [f"{kind} %a{position}" for position, kind in enumerate(kinds)]
     target = f"{_constant(library(), name)}({', '.join(arguments)})"
     call = f"call void {target}"
@@ -179,7 +202,7 @@ def guard_text(name: str) -> str:
         kind = _llvm_type(signature.result)
         call = f"%value = call {kind} {target}\nstore {kind} %value, ptr %result"
     set_handler = _constant(library(), "_mjPRIVATE_setTlsLogHandler")
-    return f"""{_handler_text()}
+    return f"""{_handler_text()}{_drop_exception_text()}
         define i64 @guard({", ".join(["ptr %message", "ptr %result", *arguments])}) {{
           %frame = alloca [{_JUMP_BYTES + 16} x i8], align 16
           call i32 {_constant(ctypes.pythonapi, "PyThread_tss_set")}({_thread_key()}, ptr %frame)
@@ -193,12 +216,15 @@ def guard_text(name: str) -> str:
           store ptr %onward, ptr %onward.at
           %jumped = call i32 {_jumps()[0]}(ptr %frame, ptr null) returns_twice
           %is.first = icmp eq i32 %jumped, 0
-          br i1 %is.first, label %run, label %leave
+          br i1 %is.first, label %run, label %failed
+        failed:
+          call void @drop_exception()
+          br label %leave
         run:
           {call}
           br label %leave
         leave:
-          %failed = phi i64 [0, %run], [1, %0]
+          %status = phi i64 [0, %run], [1, %failed]
           call ptr {set_handler}(ptr %before)
-          ret i64 %failed
+          ret i64 %status
         }}"""

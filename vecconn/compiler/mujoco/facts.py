@@ -26,7 +26,7 @@ class Field(NamedTuple):
 
     Attributes:
         kind: A `size` never changes. An `inline` field is part of the struct. An `arena` field
-            points to as many rows as the field at `count` says.
+            points to as many rows as the field at `count_offset` says.
         item: The class of its numbers, or the ctypes class of its structs.
         value: Of a size.
     """
@@ -36,7 +36,7 @@ class Field(NamedTuple):
     item: type = object
     item_bytes: int = 0
     shape: Shape = ()
-    count: int = 0
+    count_offset: int = 0
     value: int = 0
 
 
@@ -92,7 +92,9 @@ def field_of(owner: Part, struct: str, name: str) -> Field:
         count = structs.members(struct).get(str(member.extents[0]))
         if count is None or count.item != "int":
             return Field("unknown")
-        return Field("arena", member.offset, *item, tuple(map(int, member.extents[1:])), count.offset)
+        return Field(
+            "arena", member.offset, *item, tuple(map(int, member.extents[1:])), count.offset
+        )
     live = getattr(owner, name)
     if not isinstance(live, np.ndarray) or live.itemsize != item[1]:
         return Field("unknown")

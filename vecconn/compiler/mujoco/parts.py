@@ -5,13 +5,14 @@ in hand. MuJoCo is imported only once a part has been met.
 """
 
 import copy
+import ctypes
 import enum
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vecconn.compiler.errors import Refusal
+from vecconn.compiler.errors import CompileError, Refusal
 from vecconn.core.objects import is_foreign, is_plain_class, package_of, walk
 
 # MuJoCo ships no types.
@@ -21,6 +22,8 @@ Parts = dict[str, Part]
 PREFIX = "mujoco "
 # The column with the address of each model and data, by the number in its path.
 ADDRESSES = "mujoco addresses"
+# By class, the attribute of a model that is such a struct.
+STRUCTS = {"MjOption": "opt", "MjStatistic": "stat", "MjVisual": "vis"}
 # What errors call the two kinds of memory.
 MODEL, DATA = "a MuJoCo model", "MuJoCo's data"
 
@@ -36,11 +39,11 @@ class ArrayPlace(NamedTuple):
 
 
 class NamedPlace(NamedTuple):
-    """Such as `data.body(2)`."""
+    """Such as `data.body(2)`; or with no id, such as `model.opt`."""
 
     owner: str
     kind: str
-    id: int
+    id: int | None = None
 
 
 Places = dict[str, ArrayPlace | NamedPlace]
@@ -64,7 +67,7 @@ def is_owner(value: object) -> bool:
 
 
 def is_named_view(value: object) -> bool:
-    return _class_name(value).endswith("Views")
+    return _class_name(value).endswith("Views") or _class_name(value) in STRUCTS
 
 
 def is_enum(value: object) -> bool:
@@ -76,6 +79,25 @@ def is_supported() -> bool:
     import mujoco
 
     return hasattr(mujoco, "mjtLogLevel")
+
+
+def refuse_old_release() -> None:
+    if not is_supported():
+        cause = "The installed MuJoCo is too old for compiled code to catch its errors."
+        way_round = "Run `pip install --upgrade mujoco`, or use vectorization_mode='sync'."
+        raise CompileError.of([Refusal(cause, way_round)])
+
+
+def refuse_callbacks() -> None:
+    """One that is written in Python may read an instance of the env, which no step would update."""
+    import mujoco
+
+    for name in filter(lambda name: name.startswith("get_mjcb_"), vars(mujoco)):
+        callback = getattr(mujoco, name)()
+        if callback is not None and not isinstance(callback, ctypes._CFuncPtr):  # type: ignore[attr-defined]
+            cause = f"MuJoCo's callback `{name.removeprefix('get_')}` is written in Python."
+            way_round = "Do its work in `step`, or use vectorization_mode='sync'."
+            raise CompileError.of([Refusal(cause, way_round)])
 
 
 def kept_view(label: str) -> Refusal:
@@ -101,7 +123,9 @@ def _fields(owner: Part) -> Iterator[tuple[str, np.ndarray]]:
     """Its arrays, and those of a model's options, as `opt.gravity`."""
     for prefix, holder in [("", owner), *([("opt.", owner.opt)] if is_model(owner) else [])]:
         for name, member in vars(type(holder)).items():
-            if isinstance(member, property) and isinstance(held := getattr(holder, name), np.ndarray):
+            if isinstance(member, property) and isinstance(
+                held := getattr(holder, name), np.ndarray
+            ):
                 yield prefix + name, held
 
 
@@ -131,13 +155,16 @@ def place_of_array(array: np.ndarray, owners: Parts) -> ArrayPlace | None:
 
 def is_accessor(owner: Part, name: str) -> bool:
     """Such as `body`."""
-    documentation = getattr(getattr(type(owner), name, None), "__doc__", None) or ""
-    return not isinstance(vars(type(owner)).get(name), property) and "Views" in documentation
+    signatures = getattr(getattr(type(owner), name, None), "__doc__", None) or ""
+    return "name: str" in signatures and "Views" in signatures
 
 
 def _place_of_named(view: Part, owners: Parts) -> NamedPlace | None:
+    if name := STRUCTS.get(_class_name(view)):
+        paths = (path for path, each in owners.items() if getattr(each, name, None) is view)
+        return next((NamedPlace(path, name) for path in paths), None)
     for path, owner in owners.items():
-        for kind in filter(lambda name: is_accessor(owner, name), vars(type(owner))):  # noqa: B023
+        for kind in filter(lambda name: is_accessor(owner, name), vars(type(owner))):
             try:
                 if getattr(owner, kind)(view.id) is view:
                     return NamedPlace(path, kind, view.id)
@@ -156,7 +183,7 @@ def place_of(value: object, owners: Parts) -> ArrayPlace | NamedPlace | None:
 
 def find_parts(root: object) -> Parts:
     """The models and data come first. Envs that are built alike give the same paths."""
-    reached = list(walk([root], set()))
+    reached: list[Part] = list(walk([root], set()))
     found = [each for each in reached if is_owner(each)]
     found += [each.model for each in found if is_data(each)]
     unique = {id(each): each for each in found}.values()
@@ -173,7 +200,8 @@ def places_of(parts: Parts) -> Places:
 
 def _view_at(place: ArrayPlace | NamedPlace, owners: Parts) -> Part:
     if isinstance(place, NamedPlace):
-        return getattr(owners[place.owner], place.kind)(place.id)
+        found = getattr(owners[place.owner], place.kind)
+        return found if place.id is None else found(place.id)
     field = _field(owners[place.owner], place.field)
     strides = [step * field.itemsize for step in place.steps]
     return np.ndarray(place.shape, field.dtype, field, place.offset * field.itemsize, strides)
@@ -223,6 +251,8 @@ def may_hold_parts(values: Iterable[object], ignored: Iterable[int] = ()) -> boo
         if _class_name(each):
             if not is_enum(each):
                 return True
-        elif not (is_foreign(cls) or is_plain_class(cls) or isinstance(each, enum.Enum | tuple | type)):
+        elif not (
+            is_foreign(cls) or is_plain_class(cls) or isinstance(each, enum.Enum | tuple | type)
+        ):
             return True
     return False

@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from mujoco.introspect import ast_nodes, structs
+from mujoco.introspect.ast_nodes import StructFieldDecl as Declaration
 
-Declaration = ast_nodes.StructFieldDecl
-CType = type
-NUMBERS: dict[str, CType] = {
+NUMBERS: dict[str, type] = {
     **{"mjtNum": ctypes.c_double, "double": ctypes.c_double, "float": ctypes.c_float},
     **{"int": ctypes.c_int, "mjtSize": ctypes.c_int64, "mjtBool": ctypes.c_bool},
     **{"size_t": ctypes.c_size_t, "uintptr_t": ctypes.c_size_t, "uint64_t": ctypes.c_uint64},
@@ -50,15 +49,15 @@ def _item_and_extents(struct: str, field: Declaration) -> tuple[str, tuple[int |
     return field.type.name, ()
 
 
-def _ctype_of(struct: str, field: Declaration) -> CType:
+def _ctype_of(struct: str, field: Declaration) -> type:
     if isinstance(field.type, ast_nodes.PointerType):
         return ctypes.c_void_p
     item, extents = _item_and_extents(struct, field)
-    return ctype(item) * math.prod(map(int, extents))  # type: ignore[operator]
+    return ctype(item) * math.prod(map(int, extents))  # type: ignore[operator, return-value]
 
 
 @functools.cache
-def ctype(name: str) -> CType:
+def ctype(name: str) -> type:
     if name in NUMBERS:
         return NUMBERS[name]
     fields = [(each.name, _ctype_of(name, each)) for each in _declarations(name)]
@@ -69,7 +68,10 @@ def ctype(name: str) -> CType:
 def members(struct: str) -> dict[str, Member]:
     found = {}
     for field in _declarations(struct):
-        placed, is_pointer = getattr(ctype(struct), field.name), isinstance(field.type, ast_nodes.PointerType)
+        placed, is_pointer = (
+            getattr(ctype(struct), field.name),
+            isinstance(field.type, ast_nodes.PointerType),
+        )
         item, extents = _item_and_extents(struct, field)
         found[field.name] = Member(placed.offset, placed.size, item, extents, is_pointer)
     return found

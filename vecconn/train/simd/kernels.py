@@ -7,7 +7,6 @@ thread, and all of them end before the next phase starts.
 import ctypes
 import functools
 import pickle
-import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 

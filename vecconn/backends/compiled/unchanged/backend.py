@@ -78,7 +78,9 @@ class GymnasiumBackend(KernelBackend):
         )
         is_isolated = kernel is not None and bool(kernel.python_reset)
         self.simulations = self._new_simulations()
-        self._instances = Instances(construction.prototype, self.state, is_isolated, self.simulations)
+        self._instances = Instances(
+            construction.prototype, self.state, is_isolated, self.simulations
+        )
         self._attributes = Attributes(self.state, self.streams, self._instances, first_id)
         self._leaves = self.definition.group.observation_leaves
         places = [at for at, leaf in enumerate(self._leaves) if leaf.dtype is spaces.OBJECT]
@@ -99,7 +101,9 @@ class GymnasiumBackend(KernelBackend):
             return None
         from vecconn.backends.compiled.unchanged.simulations import Simulations
 
-        made = Simulations(prototype, self.columns[parts.ADDRESSES], self.runner.kernel, self._first_id)
+        made = Simulations(
+            prototype, self.columns[parts.ADDRESSES], self.runner.kernel, self._first_id
+        )
         self.state.check_kernel = made.check_kernel
         return made
 
@@ -301,7 +305,10 @@ class GymnasiumBackend(KernelBackend):
     def trial(self, kernel: Kernel, num_envs: int, time_limit: int) -> Trial:
         batch = GymnasiumBackend(self._construction, num_envs, time_limit, kernel=kernel)
         prototype = self._construction.prototype
-        return Trial(batch, PlainEnvs(prototype, batch.state, batch.simulations, time_limit, batch._was_repeatable))
+        return Trial(
+            batch,
+            PlainEnvs(prototype, batch.state, batch.simulations, time_limit, batch._was_repeatable),
+        )
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:

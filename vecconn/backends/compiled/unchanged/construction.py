@@ -163,6 +163,8 @@ class Construction:
                 if self.prototype.blueprint:
                     self.prototype.note_replaced_parts(copy.components)
                     for name in self.prototype.kept_views(copy.components):
-                        raise CompileError.of([parts.kept_view(self.prototype.components.label(name))])
+                        raise CompileError.of(
+                            [parts.kept_view(self.prototype.components.label(name))]
+                        )
                 differences.append(self.prototype.values_of(copy.components, (), {}))
         return _samples_of(differences)

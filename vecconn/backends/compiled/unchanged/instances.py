@@ -24,7 +24,9 @@ Result = TypeVar("Result")
 class Copy:
     """A copy of the prototype, which can take on one env's attributes after another's."""
 
-    def __init__(self, prototype: Prototype, is_thorough: bool = False, simulation: Parts | None = None) -> None:
+    def __init__(
+        self, prototype: Prototype, is_thorough: bool = False, simulation: Parts | None = None
+    ) -> None:
         self.components, copier = prototype.copy(is_thorough, simulation)
         self.stand_ins = {key: each.made for key, each in copier.copies.items()}
         self._ids = set(map(id, self.stand_ins.values()))
@@ -66,7 +68,13 @@ class Copy:
 
 
 class Instances:
-    def __init__(self, prototype: Prototype, state: BatchState, is_thorough: bool = False, simulations: "Simulations | None" = None) -> None:
+    def __init__(
+        self,
+        prototype: Prototype,
+        state: BatchState,
+        is_thorough: bool = False,
+        simulations: "Simulations | None" = None,
+    ) -> None:
         self._simulations = simulations
         self._prototype, self._state, self._is_thorough = prototype, state, is_thorough
         self._spare: Copy | None = None
@@ -110,7 +118,11 @@ class Instances:
         return result
 
     def _visit_with_simulation(
-        self, simulations: "Simulations", env: int, action: Callable[[Holder], Result], may_change: bool
+        self,
+        simulations: "Simulations",
+        env: int,
+        action: Callable[[Holder], Result],
+        may_change: bool,
     ) -> Result:
         copy = Copy(self._prototype, self._is_thorough, simulations.lend(env, may_change))
         self.load(env, copy)
@@ -122,7 +134,9 @@ class Instances:
                 self.store_whole(env, copy.components, copy.tables, results)
         return results[0]
 
-    def store_whole(self, env: int, instance: Instance, tables: SetTables, given_out: Iterable[object] = ()) -> None:
+    def store_whole(
+        self, env: int, instance: Instance, tables: SetTables, given_out: Iterable[object] = ()
+    ) -> None:
         """`store`, with the simulation too. `given_out` are values that the caller now has."""
         if self._simulations is None:
             self.store(env, instance, tables)

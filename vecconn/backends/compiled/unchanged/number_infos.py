@@ -5,7 +5,7 @@ and key would cost as much as the step.
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ _BOOL = np.dtype(np.bool_)
 class _Column(NamedTuple):
     """The values of one key that have one class and shape."""
 
-    key: Hashable
+    key: str
     cls: type
     shape: tuple[int, ...] | None
 
@@ -30,7 +30,7 @@ class _Column(NamedTuple):
 class _Entry(NamedTuple):
     """An array of the batched info, and where it is in the memory that the pass has filled."""
 
-    key: Hashable
+    key: str
     shape: tuple[int, ...]
     dtype: np.dtype[np.generic]
     offset: int
@@ -45,7 +45,7 @@ def _columns_of(form: tape.Form) -> dict[_Column, int] | None:
             return None
         if value.shape is None and not is_numeric(value.cls):
             return None
-        found[_Column(key, value.cls, value.shape)] = value.at
+        found[_Column(key, value.cls, value.shape)] = value.at  # type: ignore[arg-type]
     return found
 
 
@@ -58,7 +58,12 @@ class NumberInfos:
         # The values, and the mask.
         self._places: dict[_Column, tuple[_Entry, _Entry]] = {}
         self._entries: dict[int, list[_Entry] | None] = {}
-        self._words = [self._size, *(address_of(each.headers) for each in tapes), address_of(done), 0]
+        self._words = [
+            self._size,
+            *(address_of(each.headers) for each in tapes),
+            address_of(done),
+            0,
+        ]
         self._publish()
 
     def _publish(self) -> None:
@@ -76,7 +81,9 @@ class NumberInfos:
                     self._entries[met] = self._entries_of(met)
                 if (entries := self._entries[met]) is None:
                     return None
-                return {key: np.ndarray(shape, dtype, memory, at) for key, shape, dtype, at in entries}  # type: ignore[misc]
+                return {
+                    key: np.ndarray(shape, dtype, memory, at) for key, shape, dtype, at in entries
+                }
             env, moment = divmod(~met, len(self._tapes))
             self._learn(*self._tapes[moment].layout_at(env))
         return None
@@ -92,7 +99,7 @@ class NumberInfos:
         entries = [entry for column in columns for entry in self._places[column]]
         return entries if len({entry.key for entry in entries}) == len(entries) else None
 
-    def _reserve(self, key: Hashable, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> _Entry:
+    def _reserve(self, key: str, shape: tuple[int, ...], dtype: np.dtype[np.generic]) -> _Entry:
         entry = _Entry(key, (self._size, *shape), dtype, self._bytes)
         self._bytes += -(-math.prod(entry.shape) * dtype.itemsize // 8) * 8
         return entry

@@ -21,7 +21,15 @@ from vecconn.compiler.ownership import Owners, is_data
 from vecconn.compiler.schema.forms import SetTables
 from vecconn.compiler.schema.writer import is_same
 from vecconn.compiler.world import MISSING
-from vecconn.core.objects import ATOMS, Copier, Copy, contents, is_global_stream, own_attributes, walk
+from vecconn.core.objects import (
+    ATOMS,
+    Copier,
+    Copy,
+    contents,
+    is_global_stream,
+    own_attributes,
+    walk,
+)
 
 # By path, the components of one env. The `Holder` is at "".
 Instance = dict[str, object]
@@ -55,10 +63,12 @@ def _forget_long_seed(env: object) -> None:
 
 def _simulation_of(holder: Holder) -> Parts:
     found = parts.find_parts(holder)
-    if found and not parts.is_supported():
-        cause = "The installed MuJoCo is too old for compiled code to catch its errors."
-        way_round = "Run `pip install 'vecconn[mujoco]'`, or use vectorization_mode='sync'."
-        raise CompileError.of([Refusal(cause, way_round)])
+    if found:
+        parts.refuse_old_release()
+        parts.refuse_callbacks()
+    if found and holder.env.render_mode == "human":  # Before trying it has opened any windows.
+        cause = "With render_mode='human', each step draws a window."
+        raise CompileError.of([Refusal(cause, "Use 'rgb_array', or vectorization_mode='sync'.")])
     return found
 
 
@@ -174,14 +184,16 @@ class Prototype:
         return found | parts.find_parts(holder) if self.blueprint else found
 
     def note_replaced_parts(self, instance: Instance) -> bool:
-        """A model or data that code has put in the place of another becomes that component."""
-        ours, theirs = self.components, attributes_of(instance)
-        known, is_any = set(map(id, instance.values())), False
-        for name, first in ours.attributes.items():
+        """A model or data that code has put in the place of another becomes that component.
+
+        Its place is the outermost attribute that held it. A renderer, say, may keep the old one.
+        """
+        ours, theirs, is_any = self.components, attributes_of(instance), False
+        for path, first in parts.owners_among(parts.parts_among(ours.objects)).items():
+            name = next((n for n, each in ours.attributes.items() if each is first), "")
             new = theirs.get(name)
-            if parts.is_owner(first) and type(new) is type(first) and id(new) not in known:
-                instance[ours.path_of(first)], is_any = new, True
-                known.add(id(new))
+            if type(new) is type(first) and all(new is not each for each in instance.values()):
+                instance[path], is_any = new, True
         return is_any
 
     def kept_views(self, instance: Instance) -> list[str]:

@@ -12,6 +12,7 @@ from vecconn.backends.compiled.state import BatchState, Contents
 from vecconn.backends.compiled.unchanged.results import Infos, Objects
 from vecconn.backends.snapshot import Snapshot
 from vecconn.compiler.launcher.plan import RESET, STEP
+from vecconn.compiler.mujoco import parts
 from vecconn.compiler.world import MISSING
 from vecconn.core.objects import Copier
 
@@ -74,6 +75,16 @@ def _with_its_constants(contents: Contents, saved: Snapshot, state: BatchState) 
     return contents._replace(objects=objects)
 
 
+def _with_viewers(contents: Contents, state: BatchState) -> Contents:
+    """A snapshot leaves out what may hold on to an env's simulation, and the env keeps that."""
+    objects = dict(contents.objects)
+    for env in state.extras:
+        own = state.extras_of(env).items()
+        kept = {n: v for n, v in own if parts.may_hold_parts([v], state.components.ids)}
+        objects[env] = kept | objects.get(env, {})
+    return contents._replace(objects=objects)
+
+
 def restore(saved: Snapshot, batch: Batch, constants: Arrays) -> None:
     """Check everything, then write."""
     state, columns = batch.common.state, batch.common.buffers.columns
@@ -88,6 +99,8 @@ def restore(saved: Snapshot, batch: Batch, constants: Arrays) -> None:
     if not all(np.array_equal(saved.arrays.get(n, ()), array) for n, array in constants.items()):
         contents = _with_its_constants(contents, saved, state)
     restore_simulations = batch.simulations.prepare(saved) if batch.simulations else None
+    if batch.simulations:
+        contents = _with_viewers(contents, state)
     state.adopt(contents._replace(was_reset=saved.arrays["was_reset"]), state.storage.kernel)
     if restore_simulations:
         restore_simulations()

@@ -25,10 +25,12 @@ _NULL = -1
 
 
 class DataState(NamedTuple):
-    """Attributes:
-    fields: The bytes of the numbers in the struct, and then of its arrays, in their order.
-    arena: The bytes that are in use.
-    offsets: Into the arena, for each array there. -1 for one that is not.
+    """Of one `MjData`.
+
+    Attributes:
+        fields: The bytes of its numbers and arrays, in the order of the struct.
+        arena: The bytes that are in use.
+        offsets: Into the arena, for each array there. -1 for one that is not.
     """
 
     fields: np.ndarray
@@ -37,10 +39,12 @@ class DataState(NamedTuple):
 
 
 class Saved(NamedTuple):
-    """Attributes:
-    models: By digest.
-    digests: For each env, by path.
-    data: For each env, by path.
+    """The simulations of a batch.
+
+    Attributes:
+        models: By digest.
+        digests: Of each env's models, by path.
+        data: For each env, by path.
     """
 
     models: dict[str, np.ndarray]
@@ -62,8 +66,23 @@ def model_from(buffer: np.ndarray) -> Part:
     return mujoco.MjModel.from_binary_path("model.mjb", {"model.mjb": buffer.tobytes()})
 
 
+def has_same_sizes(first: Part, second: Part) -> bool:
+    sizes = (n for n, each in structs.members("mjModel").items() if each.item == "mjtSize" and not each.is_pointer)
+    return all(getattr(first, name) == getattr(second, name) for name in sizes)
+
+
+def overwrite(target: Part, source: Part) -> None:
+    """A model with another of the same sizes."""
+    members = structs.members("mjModel")
+    for member in members.values():
+        if not member.is_pointer:
+            ctypes.memmove(target._address + member.offset, source._address + member.offset, member.size)
+    buffers = (structs.pointer(each._address, members["buffer"]).value for each in (target, source))
+    ctypes.memmove(next(buffers), next(buffers), source.nbuffer)
+
+
 def _memory(address: int, size: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+    return np.asarray(memoryview((ctypes.c_uint8 * size).from_address(address)))
 
 
 @functools.cache
@@ -136,7 +155,9 @@ def put(own: Parts, states: dict[str, DataState]) -> None:
             at += len(field)
         start, address = _arena_start(data), data._address
         _memory(start, len(state.arena))[:] = state.arena
-        for member, offset in zip(structs.arena_members().values(), state.offsets.tolist(), strict=True):
+        for member, offset in zip(
+            structs.arena_members().values(), state.offsets.tolist(), strict=True
+        ):
             structs.pointer(address, member).value = 0 if offset < 0 else start + offset
         # An error may have left the stack in use.
         for name in ("pstack", "pbase"):
@@ -149,20 +170,28 @@ def add_to(snapshot: Snapshot, envs: Sequence[Parts]) -> None:
     lengths: dict[str, dict[str, list[int]]] = {}
     arrays |= {f"mujoco.model.{digest}": buffer for digest, buffer in kept.models.items()}
     for path in kept.data[0]:
-        for name, pieces in zip(DataState._fields, zip(*(each[path] for each in kept.data), strict=True), strict=True):
+        for name, pieces in zip(
+            DataState._fields, zip(*(each[path] for each in kept.data), strict=True), strict=True
+        ):
             arrays[f"{path}.{name}"] = np.concatenate(pieces)
             lengths.setdefault(path, {})[name] = list(map(len, pieces))
-    snapshot.header["mujoco"] = {"release": mujoco.__version__, "models": kept.digests, "lengths": lengths}
+    snapshot.header["mujoco"] = {
+        "release": mujoco.__version__,
+        "models": kept.digests,
+        "lengths": lengths,
+    }
 
 
 def read_from(snapshot: Snapshot) -> Saved:
     header = snapshot.header.get("mujoco")
     if header is None:
-        raise ValueError("The snapshot has no MuJoCo state. Restore it into the class that made it.")
+        raise ValueError(
+            "The snapshot has no MuJoCo state. Restore it into the class that made it."
+        )
     if header["release"] != mujoco.__version__:
         raise ValueError(
-            f"The snapshot is of MuJoCo {header['release']}, and {mujoco.__version__} is installed, "
-            f"which lays out its state in another way. Install mujoco=={header['release']}."
+            f"The snapshot is of MuJoCo {header['release']}, and {mujoco.__version__} is "
+            f"installed, which lays it out in another way. Install mujoco=={header['release']}."
         )
     digests = header["models"]
     data: list[dict[str, DataState]] = [{} for _ in digests]

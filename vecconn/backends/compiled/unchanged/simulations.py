@@ -28,11 +28,11 @@ _COMPARED = ("time", "qpos", "qvel", "act", "ctrl", "qfrc_applied", "xfrc_applie
 
 
 class Simulations:
-    """Args:
-    addresses: The column in which the kernel finds each env's models and data.
-    """
+    """`addresses` is the column in which the kernel finds each env's models and data."""
 
-    def __init__(self, prototype: Prototype, addresses: np.ndarray, kernel: Kernel, first_id: int) -> None:
+    def __init__(
+        self, prototype: Prototype, addresses: np.ndarray, kernel: Kernel, first_id: int
+    ) -> None:
         assert prototype.blueprint is not None
         self._blueprint, self._first = prototype.blueprint, prototype.first_parts
         self._addresses, self._kernel, self._first_id = addresses, kernel, first_id
@@ -66,11 +66,14 @@ class Simulations:
 
     def check(self, env: int, given: Parts) -> None:
         """Raises unless these parts can be an env's."""
+        parts.refuse_callbacks()
         own = parts.owners_among(self._envs.get(env, {}))
         if env in self._private and all(given[path] is each for path, each in own.items()):
             return
-        classes = ({path: type(part) for path, part in each.items()} for each in (given, self._first))
-        if next(classes) != next(classes) or parts.places_of(given) != self._blueprint.places:
+        if (
+            _classes(given) != _classes(self._first)
+            or parts.places_of(given) != self._blueprint.places
+        ):
             raise self._refusal(env, "the models, data and views that it holds")
         for path, model_path in self._blueprint.model_paths.items():
             data, model = given[path], given[model_path]
@@ -90,7 +93,9 @@ class Simulations:
         models = {}
         for path, digest in _digests(given).items():
             # Not the model itself, since the caller may have kept one of its arrays.
-            models[path] = self._shared.get(digest) or self._shared.setdefault(digest, copy.copy(given[path]))
+            models[path] = self._shared.get(digest) or self._shared.setdefault(
+                digest, copy.copy(given[path])
+            )
         self._blueprint.copy_data(self._with_models(env, models), given)
 
     def _with_models(self, env: int, models: Parts) -> Parts:
@@ -111,8 +116,13 @@ class Simulations:
                 raise self._refusal(env, facts.subject_of(question))
 
     def _refusal(self, env: int, what: str) -> CompileError:
-        cause = f"The simulation of env {self._first_id + env} differs from the first env's in {what}."
-        way_round = "Models may differ in values, but not in the sizes and names that the code uses. Or use vectorization_mode='sync'."
+        cause = (
+            f"The simulation of env {self._first_id + env} differs from the first env's in {what}."
+        )
+        way_round = (
+            "Models may differ in values, but not in the sizes and names that the code uses. "
+            "Make those alike, or use vectorization_mode='sync'."
+        )
         return CompileError.of([Refusal(cause, way_round)])
 
     # Snapshots.
@@ -123,31 +133,37 @@ class Simulations:
     def prepare(self, snapshot: Snapshot) -> Callable[[], None]:
         """Checks a snapshot, and returns what restores it. No env changes yet."""
         saved = states.read_from(snapshot)
-        loaded: dict[str, Part] = dict(self._shared)
-        found = []
-        for env, digests in enumerate(saved.digests):
-            own = self._envs[env]
-            if env in self._private:
-                is_kept = _digests(own) == digests
-            else:
-                is_kept = all(own.get(p) is loaded.get(digest) for p, digest in digests.items())
-            if not is_kept:
-                for digest in set(digests.values()) - loaded.keys():
-                    loaded[digest] = self._shared[digest] = states.model_from(saved.models[digest])
-                models = {path: loaded[digest] for path, digest in digests.items()}
-                if models.keys() != self._first_digests.keys():
-                    raise self._refusal(env, "the models that it holds")
-                own = self._blueprint.build(models)
-                self._check_facts(env, own, self._kernel)
-            states.check(own, saved.data[env])
-            found.append(own)
-        return partial(self._restore, saved, found)
+        loaded = dict(self._shared)
+        for digest in saved.models.keys() - loaded.keys():
+            loaded[digest] = self._shared[digest] = states.model_from(saved.models[digest])
+        models = [{path: loaded[digest] for path, digest in each.items()} for each in saved.digests]
+        homes = [self._home_for(env, own) for env, own in enumerate(models)]
+        for home, data in zip(homes, saved.data, strict=True):
+            states.check(home, data)
+        return partial(self._restore, saved, models, homes)
 
-    def _restore(self, saved: Saved, prepared: list[Parts]) -> None:
-        for env, own in enumerate(prepared):
-            states.put(own, saved.data[env])
-            if own is not self._envs[env]:
-                self._keep(env, own, is_private=False)
+    def _home_for(self, env: int, models: Parts) -> Parts:
+        """The env's own parts if they will do, since a viewer may hold them."""
+        own = self._envs[env]
+        if models.keys() != self._first_digests.keys():
+            raise self._refusal(env, "the models that it holds")
+        if env in self._private:
+            if all(states.has_same_sizes(own[path], each) for path, each in models.items()):
+                return own
+        elif all(own[path] is each for path, each in models.items()):
+            return own
+        made = self._blueprint.build(models)
+        self._check_facts(env, made, self._kernel)
+        return made
+
+    def _restore(self, saved: Saved, models: list[Parts], homes: list[Parts]) -> None:
+        for env, home in enumerate(homes):
+            for path, model in models[env].items():
+                if home[path] is not model:
+                    states.overwrite(home[path], model)
+            states.put(home, saved.data[env])
+            if home is not self._envs[env]:
+                self._keep(env, home, is_private=False)
         self.use_kernel(self._kernel)
 
     # Trials.
@@ -167,6 +183,10 @@ class Simulations:
 
     def close(self) -> None:
         self._envs.clear()
+
+
+def _classes(own: Parts) -> dict[str, type]:
+    return {path: type(each) for path, each in own.items()}
 
 
 def _models(own: Mapping[str, Part]) -> Parts:

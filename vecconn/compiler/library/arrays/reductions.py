@@ -78,7 +78,9 @@ def _in_numpys_order(part: Value) -> Value:
     for first in range(_PAIRWISE, whole, _PAIRWISE):
         for lane in range(_PAIRWISE):
             sums.put((lane,), sums.at((lane,)) + part.at((first + lane,)))
-    total = ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
+    total = ((sums[0] + sums[1]) + (sums[2] + sums[3])) + (
+        (sums[4] + sums[5]) + (sums[6] + sums[7])
+    )
     for position in range(whole, part.size):
         total += part.at((position,))
     return total + 0

@@ -30,7 +30,10 @@ def _add_operator(name: str, function: Callable[[Value, Value], Value]) -> None:
     def method(self: Value, other: Value) -> Value:
         if isinstance(other, (np.generic, np.ndarray)):
             # Here MuJoCo gives one result and NumPy another, by the order of the two.
-            refuse("this mixes an enum of MuJoCo's with NumPy's numbers.", "Use `int(...)` of the enum.")
+            refuse(
+                "this mixes an enum of MuJoCo's with NumPy's numbers.",
+                "Use `int(...)` of the enum.",
+            )
         if known(other):
             return fold(function, self, other)
         return function(self.value, other)

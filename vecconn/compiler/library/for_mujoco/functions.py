@@ -5,6 +5,7 @@ import numpy as np
 from mujoco.introspect.functions import FUNCTIONS
 
 from vecconn.compiler.library.arrays import core, creation
+from vecconn.compiler.library.builtins import is_number
 from vecconn.compiler.library.exceptions import Message
 from vecconn.compiler.library.for_mujoco.records import (
     address_of_part,
@@ -37,11 +38,12 @@ def _array(parameter: Parameter, value: Value, model: Value) -> Value:
     for size in parameter.shape:
         shape = joined(shape, (getattr(model, size) if isinstance(size, str) else size,))
     if parameter.is_written:
-        if not isinstance(value, np.ndarray) or value.element is not parameter.element:
+        if type(value) is not np.ndarray or value.dtype != parameter.element:
             raise TypeError(f"`{parameter.name}` must be an array of {parameter.element.__name__}")
-        if not value.is_contiguous():
+        target: Value = value
+        if not target.is_contiguous():
             raise TypeError(f"`{parameter.name}` must be contiguous")
-        will_write(value.memory)
+        will_write(target.memory)
     array = value if parameter.is_written else np.ascontiguousarray(value, parameter.element)
     if array.shape != shape and not (len(shape) == 1 and array.shape == (shape[0], 1)):
         raise TypeError(f"`{parameter.name}` must have the shape {shape}")
@@ -71,9 +73,9 @@ def _limit_of(name: str) -> str | None:
 
 @unchecked
 def _word(argument: Value) -> Value:
-    if isinstance(argument, np.ndarray):
-        return address_of(argument.memory) + argument.offset * argument.dtype.itemsize
-    return argument
+    if is_number(argument):
+        return argument
+    return address_of(argument.memory) + argument.offset * argument.dtype.itemsize
 
 
 def _call(signature: Signature, values: Value) -> Value:
@@ -102,11 +104,16 @@ def _in_order(signature: Signature, arguments: Value, named: Value) -> Value:
     return found
 
 
+def _signature(name: str) -> Signature:
+    signature = fold(calls.signature_of, name)
+    if signature is None:
+        refuse(f"`mujoco.{name}` does not compile.")
+    return signature
+
+
 def _register(name: str) -> None:
     def routine(*arguments: Value, **named: Item) -> Value:
-        signature = fold(calls.signature_of, name)
-        if signature is None:
-            refuse(f"`mujoco.{name}` does not compile.")
+        signature = _signature(name)
         return _call(signature, _in_order(signature, arguments, named))
 
     implements(getattr(mujoco, name))(routine)
@@ -120,7 +127,7 @@ for _name in FUNCTIONS:
 @implements(mujoco.mj_step)
 def step(m: Value, d: Value, nstep: Value = 1) -> None:
     for _ in range(as_index(nstep)):
-        _call(fold(calls.signature_of, "mj_step"), (m, d))
+        _call(_signature("mj_step"), (m, d))
 
 
 def _object_type(model: Value, given: Value) -> int:

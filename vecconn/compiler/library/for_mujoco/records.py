@@ -122,16 +122,17 @@ def _get(record: Record, name: str) -> Value:
     if field.kind == "size":
         return field.value
     if field.kind == "accessor":
-        return lambda key=None, /, *, name=None, id=None, kind=name: _select(part, kind, key, name, id)
+        return _accessor(part, name)
     address, shape = record._address + field.offset, field.shape
     if field.kind != "inline":
         address = int(memory_at(address, np.int64)[0])
     if field.kind == "arena":
-        count = int(memory_at(record._address + field.count, np.int32)[0]) if address else 0
-        shape = joined((count,), shape)
+        shape = joined((int(memory_at(record._address + field.count_offset, np.int32)[0]),), shape)
     if issubclass(field.item, ctypes.Structure):
         first = Record(part, field.item, address)
         return Records(first, field.item_bytes, shape[0]) if shape else first
+    if field.kind == "arena" and not address:  # This step had no use for the array.
+        return np.zeros(shape, field.item)
     memory = memory_in(part, address, field.item)
     if not shape:
         return creation.as_python(memory[0])
@@ -199,9 +200,8 @@ class Element:
         _piece(self, name)[...] = value
 
 
-def _select(part: Value, kind: str, key: Value, name: Value, number: Value) -> Element:
-    key = key if key is not None else name if name is not None else number
-    return Element(part, fold(_kind_named, kind), _id_of(part, kind, key))
+def _accessor(part: Value, kind: str) -> Callable[[Value], Element]:
+    return lambda name: Element(part, fold(_kind_named, kind), _id_of(part, kind, name))
 
 
 def _id_of(part: Value, kind: str, key: Value) -> int:
@@ -226,7 +226,9 @@ def _piece(element: Element, name: str) -> Value:
         return fact(facts.names_of, part, kind)[number]
     pieces = fact(facts.pieces_of, part, kind, name, number if known(number) else None)
     if pieces is None:
-        refuse(f"`{name}` of this {kind} does not compile.", "Index the model's or the data's array.")
+        refuse(
+            f"`{name}` of this {kind} does not compile.", "Index the model's or the data's array."
+        )
     position = 0 if known(number) else number
     length = pieces.lengths[position if len(pieces.lengths) > 1 else 0]
     shape = joined((length,), pieces.inner_shape)
@@ -237,20 +239,24 @@ def _piece(element: Element, name: str) -> Value:
 # The views that an env was built with.
 
 
-def _held_element(view: Value) -> Element:
+def _held(view: Value) -> Value:
     if not path_of(view):
-        refuse("this is no view of the env's own model or data.", "Look the element up by name.")
+        refuse("this is no view of the env's own model or data.", "Reach it through one of those.")
     place = fact(parts.place_of, view)
-    return Element(look_up(_part_at, place.owner), fold(_kind_named, place.kind), place.id)
+    found = getattr(look_up(_part_at, place.owner), place.kind)
+    return found if place.id is None else found(place.id)
 
 
-@models(*(cls for name, cls in vars(mujoco._structs).items() if name.endswith("Views")))
-class HeldElement:
+_VIEWS = [cls for name, cls in vars(mujoco._structs).items() if name.endswith("Views")]
+
+
+@models(*_VIEWS, *(getattr(mujoco, name) for name in parts.STRUCTS))
+class HeldView:
     def __getattr__(self: Value, name: str) -> Value:
-        return _piece(_held_element(self), name)
+        return getattr(_held(self), name)
 
     def __setattr__(self: Value, name: str, value: Item) -> None:
-        _piece(_held_element(self), name)[...] = value
+        setattr(_held(self), name, value)
 
 
 def held_array(view: Value) -> Value:
