@@ -13,6 +13,7 @@ plugins:
 nav:
   - index.md
   - compiling.md
+  - mujoco.md
   - migration.md
   - auto-reset.md
   - environments.md

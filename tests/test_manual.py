@@ -22,6 +22,7 @@ EXAMPLES = {
 def skip_without_packages(source):
     """Some platforms lack these."""
     packages = {"torch": "torch", "sb3": "stable_baselines3", '"ray"': "ray", "onnx": "onnxruntime"}
+    packages["Hopper"] = "mujoco"
     for sign, package in packages.items():
         if sign in source:
             pytest.importorskip(package)

@@ -264,6 +264,43 @@ def test_a_snapshot_brings_what_init_drew():
     play_both(first, second)
 
 
+class Sleepy(Walk):
+    def step(self, action):
+        time.sleep(0.001)
+        return super().step(action)
+
+
+def test_a_step_that_is_mostly_python_stays_on_one_thread():
+    envs = compiled(Sleepy, 4, num_workers=3)
+    envs.reset()
+    for _ in range(10):
+        envs.step(envs.action_space.sample())
+    assert envs.connector.backend.runner.threads == 1
+
+
+class Reporter(Walk):
+    """Its infos are all numbers, in more forms than one pass tells apart if `kinds` is large."""
+
+    def __init__(self, kinds):
+        super().__init__()
+        self.kinds = kinds
+
+    def step(self, action):
+        *results, _ = super().step(action)
+        draw = int(self.np_random.integers(self.kinds))
+        info = {f"key {draw}": np.float32(0.1), "small": np.int8(-draw), "flag": draw > 1}
+        if draw % 2:
+            info["array"] = np.arange(3, dtype=np.int16) + draw
+        return *results, info
+
+
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+@pytest.mark.parametrize("kinds", [4, 40])
+def test_infos_of_numbers_in_many_forms(kinds, mode):
+    make = partial(Reporter, kinds)
+    assert compare(compiled(make, 5, autoreset_mode=mode), make, 100)
+
+
 def test_threads_change_nothing():
     one, two = (compiled(Digger, 8192, num_workers=count) for count in (1, 2))
     assert two.connector.backend.runner.threads == 2

@@ -67,7 +67,11 @@ def model_from(buffer: np.ndarray) -> Part:
 
 
 def has_same_sizes(first: Part, second: Part) -> bool:
-    sizes = (n for n, each in structs.members("mjModel").items() if each.item == "mjtSize" and not each.is_pointer)
+    sizes = (
+        n
+        for n, each in structs.members("mjModel").items()
+        if each.item == "mjtSize" and not each.is_pointer
+    )
     return all(getattr(first, name) == getattr(second, name) for name in sizes)
 
 
@@ -76,7 +80,9 @@ def overwrite(target: Part, source: Part) -> None:
     members = structs.members("mjModel")
     for member in members.values():
         if not member.is_pointer:
-            ctypes.memmove(target._address + member.offset, source._address + member.offset, member.size)
+            ctypes.memmove(
+                target._address + member.offset, source._address + member.offset, member.size
+            )
     buffers = (structs.pointer(each._address, members["buffer"]).value for each in (target, source))
     ctypes.memmove(next(buffers), next(buffers), source.nbuffer)
 
