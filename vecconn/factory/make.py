@@ -1,7 +1,7 @@
 """The functions that make vector envs, connectors and servers."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -203,13 +203,25 @@ def per_env_options(id: object, **arguments: object) -> dict[str, Any]:
     return target.listed_options(cls) if cls else {}
 
 
+def _is_unplaced(request: Request, arguments: Mapping[str, object]) -> bool:
+    return not (
+        arguments.get("vectorization_mode") or request.mode != "sync" or request.target.native
+    )
+
+
+def may_run_compiled(id: object, **arguments: object) -> bool:
+    """In this process: as the arguments say, or through `try_compiled`."""
+    request = _request(id, **arguments)  # type: ignore[arg-type]
+    return request.mode == "compiled" or _is_unplaced(request, arguments)
+
+
 def try_compiled(make: Callable[..., Batch], id: object, **arguments: object) -> Batch | None:
     """`make` in compiled mode, for Python envs that no argument has placed elsewhere.
 
     If they do not compile, one line says why.
     """
     request = _request(id, **arguments)  # type: ignore[arg-type]
-    if arguments.get("vectorization_mode") or request.mode != "sync" or request.target.native:
+    if not _is_unplaced(request, arguments):
         return None
     try:
         return make(id, **arguments | {"vectorization_mode": "compiled"})

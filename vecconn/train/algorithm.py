@@ -20,6 +20,7 @@ from vecconn.core import archive
 from vecconn.core.definition import TrainingDefinition
 from vecconn.core.normalization import RunningMoments
 from vecconn.core.system import usable_cpus
+from vecconn.train import defaults
 from vecconn.train.checkpoints import modules_by_group
 from vecconn.train.collection import Collector, collect_remotely
 from vecconn.train.features import numeric_leaves
@@ -31,22 +32,13 @@ from vecconn.train.run_folder import RunFolder, named
 from vecconn.train.scoring import evaluating
 from vecconn.train.settings import Settings
 from vecconn.train.simd.threads import Threads
-from vecconn.train.sources import connected, reset_independently
+from vecconn.train.sources import connected, definition_of, reset_independently
 
-_DEFAULT_ENVS = 256, 16
-_DEFAULT_BATCH = 8192
-_DEFAULTS: dict[str, object] = {
-    "total_steps": 1_000_000,
-    "epochs": 4,
-    "learning_rate": 2e-3,
-    "gamma": DEFAULT_GAMMA,
-    "entropy_coefficient": 0.0,
-}
-_FOR_BOXES = {"total_steps": 2_000_000}
-_FOR_CHOICES = {"entropy_coefficient": 0.01}
-_FOR_CHOICES_ON_GRIDS = {"entropy_coefficient": 0.04, "epochs": 2, "learning_rate": 4e-3}
 # The settings that shape a policy.
-_FIXED = ("hidden_sizes", "normalize_observations", "encoder", "memory")
+_FIXED: tuple[str, ...] = ("hidden_sizes", "normalize_observations", "encoder", "memory")
+_FIXED += ("value_sizes", "value_activation")
+# How far the factor on the learning rate may move in one rollout, and in all.
+_FACTOR_STEPS, _FACTORS = (0.7, 1.3), (0.05, 3.0)
 
 Record = dict[str, float]
 # Plays a rollout and learns from it, at a learning rate. Returns its entries of the history.
@@ -99,15 +91,16 @@ def ppo(
         if folder is not None:
             stack.callback(folder.close)
         evaluator = stack.enter_context(evaluating(chosen, env, keywords, eval_env))
-        connector = stack.enter_context(
-            connected(env, chosen.num_envs, _DEFAULT_ENVS, keywords, threads=chosen.threads)
-        )
+        connector = stack.enter_context(_connected(env, chosen, keywords, network))
         threads = stack.enter_context(Threads(chosen.threads or usable_cpus()))
         definition = connector.training_definition
+        chooses_gamma = chosen.gamma is None
+        if not resume:
+            chosen = defaults.for_new_run(chosen, definition, network is not None)
         result = _go_on(resume, chosen, definition) if resume else _new(chosen, definition, network)
         if "gamma" in settings or not resume:
-            result.chooses_gamma = chosen.gamma is None
-        result.settings = _complete(chosen, definition, result.policies)
+            result.chooses_gamma = chooses_gamma
+        result.settings = defaults.completed(chosen, definition, result.policies)
         result.is_from_schola = connector.backend.name == "schola"
         iterate = _start(connector, threads, result)
         if folder is not None:
@@ -132,9 +125,21 @@ def completed_settings(
 ) -> Settings:
     """Those of a new run, which is not started. It raises if the envs or the policy are refused."""
     keywords = _with_placement(settings, env_kwargs)
-    with connected(env, settings.num_envs, _DEFAULT_ENVS, keywords) as connector:
+    with _connected(env, settings, keywords, network) as connector:
         definition = connector.training_definition
-    return _complete(settings, definition, _policies(settings, definition, network))
+    settings = defaults.for_new_run(settings, definition, network is not None)
+    return defaults.completed(settings, definition, _policies(settings, definition, network))
+
+
+def _connected(
+    env: Any, settings: Settings, keywords: dict[str, Any], network: Any
+) -> contextlib.AbstractContextManager[ManualConnector]:
+    counts = defaults.ENVS
+    if settings.num_envs is None and network is None:
+        definition = definition_of(env, keywords)
+        if definition is not None and defaults.is_control(definition):
+            counts = defaults.ENVS_FOR_CONTROL
+    return connected(env, settings.num_envs, counts, keywords, threads=settings.threads)
 
 
 def _with_placement(settings: Settings, env_kwargs: dict[str, Any] | None) -> dict[str, Any]:
@@ -167,27 +172,6 @@ def _bar(result: Result, shown: bool) -> Any:
     # Plain text, which a terminal and a notebook both show, with no widgets to install.
     total = result.settings.total_steps or 0
     return tqdm(total=total, initial=min(result.steps, total), unit=" steps", unit_scale=True)
-
-
-def _complete(settings: Settings, definition: TrainingDefinition, policies: Policies) -> Settings:
-    """With the defaults that depend on the env filled in."""
-    rows = definition.num_rows
-    horizon = settings.horizon or min(max(_DEFAULT_BATCH // rows, 32), 256)
-    if settings.minibatches > rows * horizon:
-        raise ValueError(
-            f"A rollout of {rows} rows by {horizon} steps cannot fill {settings.minibatches} "
-            "minibatches. Lower `minibatches`, or raise `num_envs` or `horizon`."
-        )
-    shapes = [policy.actions.shape for policy in policies.values()]
-    features = [feature for policy in policies.values() for feature in policy.features]
-    has_grid = any(feature.treatment.convolutions for feature in features)
-    defaults = _DEFAULTS | {"encoder": "conv" if has_grid else "mlp"}
-    if any(shape.reals for shape in shapes):
-        defaults |= _FOR_BOXES
-    if any(shape.choices for shape in shapes):
-        defaults |= _FOR_CHOICES_ON_GRIDS if has_grid else _FOR_CHOICES
-    missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    return dataclasses.replace(settings, num_envs=definition.num_envs, horizon=horizon, **missing)  # type: ignore[arg-type]
 
 
 def _policies(settings: Settings, definition: TrainingDefinition, network: Any) -> Policies:
@@ -273,6 +257,15 @@ def _merged(by_group: dict[str, Record]) -> Record:
     return merged
 
 
+def _rate_factor(history: list[Record], target_kl: float) -> float:
+    """It moves a little at each rollout, so that an update changes the policy by `target_kl`."""
+    if not (history and target_kl):
+        return 1.0
+    wanted = (target_kl / max(history[-1]["approx_kl"], 1e-8)) ** 0.3
+    factor = history[-1].get("rate_factor", 1.0) * np.clip(wanted, *_FACTOR_STEPS)
+    return float(np.clip(factor, *_FACTORS))
+
+
 def _train(result: Result, definition: TrainingDefinition, iterate: Iteration) -> Iterator[Record]:
     settings = result.settings
     batch_size = (settings.horizon or 0) * definition.num_rows
@@ -281,10 +274,14 @@ def _train(result: Result, definition: TrainingDefinition, iterate: Iteration) -
     while result.steps < total_steps:
         before = time.perf_counter()
         left = 1 - result.steps / total_steps
-        rate = first_rate * (left if settings.anneal_learning_rate else 1)
+        share = left if settings.anneal_learning_rate else 1
+        factor = _rate_factor(result.history, (settings.target_kl or 0) * share)
+        rate = first_rate * share * factor
         learnt = iterate(rate)
         now = time.perf_counter()
         record = {"steps": result.steps + batch_size, "seconds": now - started}
         record |= {"steps_per_second": batch_size / (now - before), "learning_rate": rate}
+        if settings.target_kl:
+            record["rate_factor"] = factor
         result.history.append(record | {"gamma": result.settings.gamma or 0.0} | learnt)
         yield result.history[-1]

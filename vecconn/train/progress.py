@@ -60,9 +60,10 @@ class Discount:
 
     def __init__(self, gamma: float) -> None:
         self.gamma, self._longest, self._is_limited = gamma, 1.0, False
+        self._highest = max(gamma, DEFAULT_GAMMA)
 
     def add(self, lengths: np.ndarray, any_truncated: bool) -> None:
         self._longest = float(lengths.max(initial=self._longest))
         self._is_limited |= any_truncated and len(lengths) > 0
         if self._is_limited:
-            self.gamma = min(DEFAULT_GAMMA, 1 - 1 / self._longest)
+            self.gamma = min(self._highest, 1 - 1 / self._longest)

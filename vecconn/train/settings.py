@@ -20,23 +20,32 @@ _COUNTS: tuple[str, ...] = (
 _COUNTS += ("eval_every", "eval_episodes")
 
 
+def _sizes(name: str, given: object) -> tuple[int, ...]:
+    sizes = given if isinstance(given, list | tuple) else [given]
+    return tuple(positive_integer(name, size) for size in sizes)
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """Every keyword of `ppo`. Defaults may follow the spaces, and never an env's id.
 
+    *Control* means actions of several reals, observations that are vectors, and no torch module.
+
     Attributes:
         total_steps: Steps to train for, over all rows. By default a million, or two million with
             Box actions. It is rounded up to whole rollouts.
-        num_envs: By default 256 compiled envs, or 16 Python envs.
-        horizon: Steps a rollout. By default what gives 8,192 transitions, from 32 to 256.
+        num_envs: By default 256 compiled envs, or 32 for control; or 16 Python envs.
+        horizon: Steps a rollout. By default what gives 8,192 transitions, or 2,048 for control,
+            from 32 to 256.
         minibatches: Gradient steps in each epoch.
-        epochs: Passes over each rollout. By default 4, or 2 for discrete actions on a grid.
+        epochs: Passes over each rollout. By default 4; 2 for discrete actions on a grid; 10 for
+            control.
         seed: Decides the whole run. By default a random one, recorded in the result.
-        learning_rate: Adam's step size at the start. By default 0.002, or 0.004 for those.
+        learning_rate: Adam's step size at the start. By default 0.002; 0.004 and 0.0006 for those.
         anneal_learning_rate: Whether it falls linearly to zero.
-        gamma: The discount. By default 0.99, or `1 - 1 / n` if that is less and a time limit keeps
-            episodes to n steps: a value that looks much further ahead than any episode runs is
-            mostly guesswork, and misleads the policy.
+        gamma: The discount. By default 0.99, or 0.995 for control; or `1 - 1 / n` if that is less
+            and a time limit keeps episodes to n steps: a value that looks much further ahead than
+            any episode runs is mostly guesswork, and misleads the policy.
         gae_lambda: The decay of the advantage estimate.
         clip_range: How far the probability ratio may stray from 1.
         entropy_coefficient: By default 0.01; 0.04 for discrete actions on a grid, where a policy
@@ -45,7 +54,7 @@ class Settings:
         mask_coefficient: The weight of a loss on the probability of masked actions, which keeps
             the policy usable without its masks.
         max_gradient_norm: Longer gradients are scaled down to this.
-        hidden_sizes: The tanh layers of the default policy and value networks.
+        hidden_sizes: The tanh layers of the default policy network.
         encoder: "conv" puts convolutions on each grid or image among the observations, and "mlp"
             flattens all. By default "conv" if the space has one.
         memory: The width of a recurrent layer, for envs whose observations do not tell all.
@@ -53,10 +62,21 @@ class Settings:
         normalize_rewards: Whether rewards are scaled by the deviation of the return.
         vectorization_mode: As in `make_vec`.
         num_workers: As in `make_vec`.
-        threads: For the default networks; by default one a CPU. The result does not depend on it.
+        threads: For the default networks and compiled envs; by default one a CPU. The result does
+            not depend on it.
         eval_every: The steps between evaluations on separate envs. There is one at the end too.
         eval_episodes: In each of those.
         eval_sample: Whether they draw the actions, in place of taking the likeliest.
+        target_kl: The learning rate is raised or lowered, so that an update moves the policy about
+            this far. It falls as the learning rate does. By default 0, for none; 0.03 for control.
+        input_decay: Weight decay as in AdamW, on the first of the default networks' `hidden_sizes`
+            and `value_sizes`. It keeps them from leaning on noisy inputs. By default 0; 2 for
+            control.
+        initial_std: Of Box actions, whose range is -1 to 1. By default 1; for control of n reals
+            `2 / n`, and at least 0.2.
+        value_sizes: The layers of the default value network. By default `hidden_sizes`, or twice
+            as wide for control.
+        value_activation: Theirs: "tanh" or "relu". By default "tanh"; "relu" for control.
     """
 
     total_steps: int | None = None
@@ -85,6 +105,11 @@ class Settings:
     eval_every: int | None = None
     eval_episodes: int = 20
     eval_sample: bool = False
+    target_kl: float | None = None
+    input_decay: float | None = None
+    initial_std: float | None = None
+    value_sizes: tuple[int, ...] | None = None
+    value_activation: Literal["tanh", "relu"] | None = None
 
     def __post_init__(self) -> None:
         values = vars(self)
@@ -96,12 +121,15 @@ class Settings:
             if values[name] is not None or getattr(Settings, name) is not None:
                 values[name] = positive_integer(name, values[name])
         values["seed"] = None if self.seed is None else check_seed(self.seed)
-        sizes = (
-            self.hidden_sizes
-            if isinstance(self.hidden_sizes, list | tuple)
-            else [self.hidden_sizes]
-        )
-        values["hidden_sizes"] = tuple(positive_integer("hidden_sizes", size) for size in sizes)
+        values["hidden_sizes"] = _sizes("hidden_sizes", self.hidden_sizes)
+        if self.value_sizes is not None:
+            values["value_sizes"] = _sizes("value_sizes", self.value_sizes)
+        if self.value_activation not in ("tanh", "relu", None):
+            raise ValueError(
+                f"`value_activation` must be 'tanh' or 'relu', got {self.value_activation!r}."
+            )
+        if self.initial_std == 0:
+            raise ValueError("`initial_std` must be above 0, or the policy could try nothing new.")
         for field in dataclasses.fields(self):
             name, value = field.name, values[field.name]
             if field.type is bool and value not in (True, False):

@@ -10,8 +10,10 @@ from gymnasium.vector import VectorEnv
 
 from vecconn.backends.protocols import Lending
 from vecconn.connector.manual import ManualConnector
+from vecconn.core.definition import TrainingDefinition
 from vecconn.factory.make import (
     make_connector,
+    may_run_compiled,
     per_env_options,
     runs_compiled,
     try_compiled,
@@ -38,9 +40,7 @@ def connected(
     With `compiles`, Python envs are compiled if they can be. Compiled envs that are made here
     keep to `threads`.
     """
-    keywords = {
-        name: value for name, value in keywords.items() if value is not None or name not in _OURS
-    }
+    keywords = _without_unset(keywords)
     if not isinstance(env, ManualConnector | VectorEnv):
         listed = per_env_options(env, **keywords)
         num_envs = num_envs or next(map(len, listed.values()), None)
@@ -60,6 +60,24 @@ def connected(
         extra = ", ".join(keywords) or "num_envs"
         raise ValueError(f"These {connector.num_envs} envs are already made, so leave out {extra}.")
     yield connector
+
+
+def definition_of(env: Any, keywords: dict[str, Any]) -> TrainingDefinition | None:
+    """From one env that is built for the purpose. None unless the envs may be compiled here."""
+    keywords = _without_unset(keywords)
+    if isinstance(env, ManualConnector | VectorEnv) or per_env_options(env, **keywords):
+        return None
+    if not may_run_compiled(env, **keywords):
+        return None
+    keywords = {name: value for name, value in keywords.items() if name not in _OURS}
+    with make_connector(env, 1, "sync", **keywords) as connector:
+        return connector.training_definition
+
+
+def _without_unset(keywords: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value for name, value in keywords.items() if value is not None or name not in _OURS
+    }
 
 
 def reset_independently(connector: ManualConnector, seed: int) -> Any:

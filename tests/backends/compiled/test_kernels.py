@@ -15,6 +15,7 @@ from toys import STORED, Counter, zeros
 
 import vecconn
 from vecconn.compiler import cache
+from vecconn.compiler.launcher import control
 
 SCRIPT = """
     import numpy as np, vecconn, helper
@@ -204,6 +205,20 @@ def test_threads_give_identical_results():
     with ThreadPoolExecutor(3) as pool:
         one, *others = pool.map(trajectory, made)
     np.testing.assert_equal(others, [one, one])
+
+
+def test_threads_follow_the_cost_of_a_step_and_change_nothing():
+    one, three = (vecconn.make_connector("CartPole-v1", 37, num_workers=n) for n in (1, 3))
+    runner, found = three.backend.runner, []
+    for seconds in (1e-2, 1e-4, 1e-6, 1e-3):
+        for _ in range(3):
+            runner.words[control.OWN_TILES] = runner.words[control.NUM_TILES]
+            runner.helpers.note_step(seconds, 0)
+        found.append((runner.threads, runner.words[control.TILE_ENVS]))
+        three.backend.limit_threads(3)
+        runner.words[control.UNTIL_TIMED] = 10**6
+        np.testing.assert_equal(trajectory(three), trajectory(one))
+    assert found == [(3, 1), (2, 4), (1, 512), (3, 1)]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -24,6 +24,7 @@ CASES = {
     "dense": (VECTOR, spaces.Discrete(3), {}),
     "no hidden layer": (VECTOR, TWO, {"hidden_sizes": ()}),
     "several choices": (VECTOR, spaces.MultiDiscrete([2, 4]), {"hidden_sizes": (7,)}),
+    "its own value layers": (VECTOR, TWO, {"value_sizes": (20, 6, 9), "value_activation": "relu"}),
     "gaussian": (VECTOR, spaces.Box(-1, 1, (2,)), {"hidden_sizes": (16, 9, 5)}),
     "mixed actions": (VECTOR, spaces.Dict(a=VECTOR, b=spaces.MultiBinary(2), c=TWO), {}),
     "every leaf": (
@@ -98,11 +99,14 @@ class Mirror:
             )
             given = self.dense("embedding", x).tanh(), memory * ~torch.tensor(starts)[:, None]
             x = memory = torch.gru_cell(*given, by_input.T, by_state.T, input_biases, state_biases)
-        outputs, depth = [], len(self.policy.network.design.hidden_sizes)
-        for tower in ("policy", "value"):
+        outputs, design = [], self.policy.network.design
+        for tower, sizes in (("policy", design.hidden_sizes), ("value", design.value_sizes)):
+            depth, is_relu = len(sizes), tower == "value" and design.value_activation == "relu"
             hidden = x
             for layer in range(depth):
-                hidden = self.dense(f"{tower}.{layer}", hidden).tanh()
+                hidden = (torch.relu if is_relu else torch.tanh)(
+                    self.dense(f"{tower}.{layer}", hidden)
+                )
             outputs.append(self.dense(f"{tower}.{depth}", hidden))
         return outputs[0], outputs[1][:, 0], memory
 

@@ -18,6 +18,7 @@ from vecconn.train.networks.layers import (
     LINEAR,
     RELU,
     TANH,
+    Activation,
     Conv,
     Dense,
     Grid,
@@ -62,9 +63,10 @@ class Layers:
             width = design.memory
         # A small gain makes the first policy almost uniform.
         outputs = design.actions.options + design.actions.reals
-        self.policy = self._tower("policy", (width, *design.hidden_sizes), outputs, 0.01)
+        self.policy = self._tower("policy", (width, *design.hidden_sizes), outputs, 0.01, TANH)
         self.log_stds = LearntConstants(parameters, "log_stds", design.actions.reals)
-        self.value = self._tower("value", (width, *design.hidden_sizes), 1, 1.0)
+        activation = RELU if design.value_activation == "relu" else TANH
+        self.value = self._tower("value", (width, *design.value_sizes), 1, 1.0, activation)
         stacks = self.convolutions.values()
         self.all = [
             *(x for stack in stacks for x in stack),
@@ -73,9 +75,11 @@ class Layers:
             *self.value,
         ]
 
-    def _tower(self, name: str, widths: tuple[int, ...], outputs: int, gain: float) -> list[Dense]:
+    def _tower(
+        self, name: str, widths: tuple[int, ...], outputs: int, gain: float, activation: Activation
+    ) -> list[Dense]:
         hidden = [
-            Dense(self.parameters, f"{name}.{depth}", widths[depth], widths[depth + 1], TANH)
+            Dense(self.parameters, f"{name}.{depth}", widths[depth], widths[depth + 1], activation)
             for depth in range(len(widths) - 1)
         ]
         last = Dense(self.parameters, f"{name}.{len(hidden)}", widths[-1], outputs, LINEAR, gain)
@@ -90,13 +94,15 @@ class Architecture:
     memory: int
     hidden_sizes: tuple[int, ...]
     actions: ActionShape
+    value_sizes: tuple[int, ...]
+    value_activation: str
 
     @cached_property
     def layers(self) -> Layers:
         return Layers(self)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Architecture, (self.inputs, self.memory, self.hidden_sizes, self.actions)
+        return Architecture, tuple(getattr(self, each.name) for each in dataclasses.fields(self))
 
     @property
     def lanes(self) -> int:
@@ -164,8 +170,14 @@ class DefaultNetwork(Network):
         self._features, self._actions = features, actions
         leaves = tuple(feature.input for feature in features)
         self.design = Architecture(
-            leaves, settings.memory or 0, settings.hidden_sizes, actions.shape
+            leaves,
+            settings.memory or 0,
+            settings.hidden_sizes,
+            actions.shape,
+            settings.hidden_sizes if settings.value_sizes is None else settings.value_sizes,
+            settings.value_activation or "tanh",
         )
+        self._initial_std = settings.initial_std or 1.0
         size = self.design.layers.parameters.size
         memory.require_memory(16 * size, "Use smaller observations or `hidden_sizes`.")
         self.weights, self.adam = np.zeros(size, np.float32), optimiser.Adam(size)
@@ -181,7 +193,13 @@ class DefaultNetwork(Network):
             n: each.within(self.weights if flat is None else flat) for n, each in parameters.items()
         }
 
+    def shrink(self, factor: float) -> None:
+        for name, each in self.named().items():
+            if name.startswith(("policy.0", "value.0")) and each.ndim > 1:
+                each *= np.float32(factor)
+
     def initialize(self, generator: np.random.Generator) -> None:
+        self.named()["log_stds"][:] = np.log(self._initial_std)
         for parameter in self.design.layers.parameters.values():
             if parameter.gain:
                 drawn = generator.normal(size=sorted(parameter.shape, reverse=True))

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -86,10 +87,17 @@ class TorchNetwork(Network):
         self._is_numeric = [leaf.dtype is not OBJECT for leaf in leaves_of(space)]
         self.device = next(module.parameters()).device
         # Used only if the module gives means alone.
-        self._log_std = torch.nn.Parameter(torch.zeros(actions.shape.reals, device=self.device))
+        self._log_std = torch.nn.Parameter(
+            torch.full(
+                (actions.shape.reals,), math.log(settings.initial_std or 1), device=self.device
+            )
+        )
         self._trained = [*module.parameters(), self._log_std]
         self._adam = torch.optim.Adam(self._trained, betas=BETAS, eps=EPSILON, fused=True)
         module.eval()
+
+    def shrink(self, factor: float) -> None:
+        raise ValueError("`input_decay` is for the default networks. Leave it out with a module.")
 
     def nested(self, inputs: Sequence["torch.Tensor"]) -> object:
         """As the module takes them, with None for a part that is left out."""
