@@ -19,6 +19,7 @@ class Task(NamedTuple):
     seeds: int = 3
     settings: dict = {}
     time_limit: int | None = None
+    scoring_mode: str = "sync"
 
 
 def minatar(game):
@@ -30,6 +31,11 @@ def minatar(game):
 def minatar_task(game, target, time_limit=1000):
     """The target and the time limit are gymnax's."""
     return Task(partial(minatar, game), target, 3, {"total_steps": 10**7}, time_limit)
+
+
+def mujoco_task(name, target):
+    """Compiled, it plays the same episodes, and sooner."""
+    return Task(f"{name}-v5", target, 3, {"total_steps": 10**6}, scoring_mode="compiled")
 
 
 WITH_MEMORY = {"total_steps": 5e6, "memory": 64}
@@ -48,12 +54,16 @@ TASKS = {
     "Asterix": minatar_task("asterix", 15),
     "Freeway": minatar_task("freeway", 58, None),
     "SpaceInvaders": minatar_task("space_invaders", 131),
+    "Hopper": mujoco_task("Hopper", 2700),
+    "HalfCheetah": mujoco_task("HalfCheetah", 4500),
+    "Walker2d": mujoco_task("Walker2d", 3700),
+    "Ant": mujoco_task("Ant", 3300),
 }
 
 
 def score(policy, task, sample):
     """In Gymnasium's own env, or the class as plain Python."""
-    keywords = {"vectorization_mode": "sync", "max_episode_steps": task.time_limit}
+    keywords = {"vectorization_mode": task.scoring_mode, "max_episode_steps": task.time_limit}
     return evaluate(policy, task.env, 100, sample=sample, env_kwargs=keywords).mean
 
 
@@ -70,7 +80,7 @@ def spread(scores):
 def study(task, seeds, axes):
     """Draws the curves, and returns a line of the table."""
     ppo(task.env, **task.settings | {"total_steps": 1})  # Warm.
-    greedy, sampled, seconds, reached = [], [], [], []
+    greedy, sampled, seconds, reached, last = [], [], [], [], []
     for seed in range(seeds):
         result = ppo(task.env, seed=seed, **task.settings)
         greedy.append(score(result.policy, task, sample=False))
@@ -78,13 +88,14 @@ def study(task, seeds, axes):
         times, returns = np.array([(x["seconds"], x["episode_return"]) for x in result.history]).T
         axes.plot(times, returns, color="C0", alpha=0.5)
         seconds.append(times[-1])
+        last.append(returns[-1])
         reached.append(times[returns >= (task.target or np.inf)].min(initial=np.inf))
     if task.target:
         axes.axhline(task.target, color="grey", linestyle=":")
     return (
         f"{result.steps:,} steps; random {random_score(task):.4g}; greedy {spread(greedy)}; "
         f"sampled {spread(sampled)}; at the target after {np.median(reached):.1f} s; "
-        f"at most {max(seconds):.1f} s"
+        f"last training return {spread(last)}; at most {max(seconds):.1f} s"
     )
 
 

@@ -5,13 +5,15 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from vecconn.train import evaluate, load, ppo
+
 
 class Reach(gymnasium.Env):
     """Each action should match one number of the observation. The other numbers are noise."""
 
-    def __init__(self, joints=4):
+    def __init__(self, joints=4, noise=8):
         self.action_space = spaces.Box(-1, 1, (joints,))
-        self.observation_space = spaces.Box(-1, 1, (joints + 8,), np.float64)
+        self.observation_space = spaces.Box(-1, 1, (joints + noise,), np.float64)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -33,6 +35,11 @@ def test_several_reals_get_the_defaults_for_control_and_learn():
     assert (used.num_envs, used.horizon, used.epochs, used.initial_std) == (32, 64, 10, 0.5)
     assert (used.value_sizes, used.value_activation) == ((128, 128), "relu")
     assert evaluate(result.policy, Reach).mean > -0.05
+
+
+@pytest.mark.parametrize(("noise", "decay"), [(8, 0), (100, 2)])
+def test_only_many_inputs_decay(noise, decay):
+    assert ppo(Reach, env_kwargs={"noise": noise}, total_steps=1).settings.input_decay == decay
 
 
 def test_one_real_keeps_the_plain_defaults():

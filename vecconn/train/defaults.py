@@ -1,6 +1,7 @@
 """The settings that were left open, chosen from the spaces."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 
 from vecconn.core.definition import TrainingDefinition
@@ -34,11 +35,12 @@ _FOR_CONTROL: dict[str, object] = {
     "learning_rate": 6e-4,
     "gamma": 0.995,
     "target_kl": 0.03,
-    "input_decay": 2.0,
     "value_activation": "relu",
 }
 # The more joints jitter, the less each may, or the body never keeps its feet.
 _TOTAL_STD, _LEAST_STD = 2.0, 0.2
+# Of many inputs, most matter little. Of a few, each does, and decay only slows the learning.
+_MANY_INPUTS, _INPUT_DECAY = 64, 2.0
 
 
 def is_control(definition: TrainingDefinition) -> bool:
@@ -64,7 +66,10 @@ def for_new_run(settings: Settings, definition: TrainingDefinition, has_module: 
     if has_module or not is_control(definition):
         return settings
     reals = max(Actions(each.action_space).shape.reals for each in definition.groups.values())
+    leaves = (numeric_leaves(each.observation_space) for each in definition.groups.values())
+    inputs = max(sum(math.prod(leaf.shape) for leaf in each) for each in leaves)
     own = {
+        "input_decay": _INPUT_DECAY if inputs > _MANY_INPUTS else 0.0,
         "horizon": _horizon(_BATCH_FOR_CONTROL, definition),
         "initial_std": max(_TOTAL_STD / reals, _LEAST_STD),
         "value_sizes": tuple(2 * size for size in settings.hidden_sizes),

@@ -71,7 +71,7 @@ class Settings:
             this far. It falls as the learning rate does. By default 0, for none; 0.03 for control.
         input_decay: Weight decay as in AdamW, on the first of the default networks' `hidden_sizes`
             and `value_sizes`. It keeps them from leaning on noisy inputs. By default 0; 2 for
-            control.
+            control with more than 64 inputs.
         initial_std: Of Box actions, whose range is -1 to 1. By default 1; for control of n reals
             `2 / n`, and at least 0.2.
         value_sizes: The layers of the default value network. By default `hidden_sizes`, or twice
