@@ -42,6 +42,10 @@ def test_only_many_inputs_decay(noise, decay):
     assert ppo(Reach, env_kwargs={"noise": noise}, total_steps=1).settings.input_decay == decay
 
 
+def test_reading_the_spaces_keeps_a_twins_own_keywords():
+    assert ppo("Pendulum-v1", env_kwargs={"m": 2.0}, total_steps=1).settings.num_envs == 256
+
+
 def test_one_real_keeps_the_plain_defaults():
     used = ppo(Reach, env_kwargs={"joints": 1}, total_steps=1).settings
     assert (used.num_envs, used.epochs, used.target_kl, used.input_decay) == (256, 4, 0, 0)

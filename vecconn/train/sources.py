@@ -70,7 +70,9 @@ def definition_of(env: Any, keywords: dict[str, Any]) -> TrainingDefinition | No
     if not may_run_compiled(env, **keywords):
         return None
     keywords = {name: value for name, value in keywords.items() if name not in _OURS}
-    with make_connector(env, 1, "sync", **keywords) as connector:
+    # A twin takes keywords that its original lacks.
+    mode = "compiled" if runs_compiled(env, **keywords) else "sync"
+    with make_connector(env, 1, mode, **keywords) as connector:
         return connector.training_definition
 
 
