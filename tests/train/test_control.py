@@ -49,6 +49,7 @@ def test_reading_the_spaces_keeps_a_twins_own_keywords():
 def test_one_real_keeps_the_plain_defaults():
     used = ppo(Reach, env_kwargs={"joints": 1}, total_steps=1).settings
     assert (used.num_envs, used.epochs, used.target_kl, used.input_decay) == (256, 4, 0, 0)
+    assert (used.value_sizes, used.value_activation, used.initial_std) == ((64, 64), "tanh", 1)
 
 
 @pytest.mark.parametrize("target", [0.002, 0.02])
@@ -64,6 +65,15 @@ def test_input_decay_shrinks_the_weights_on_the_inputs_alone():
     for name, weights in weights_of(plain).items():
         expected = weights * factor if ".0" in name and weights.ndim > 1 else weights
         np.testing.assert_allclose(weights_of(decayed)[name], expected, 1e-6, err_msg=name)
+
+
+def test_input_decay_with_a_module_is_refused_before_any_update():
+    torch = pytest.importorskip("torch")
+    module = torch.nn.Linear(12, 5)
+    before = module.weight.detach().clone()
+    with pytest.raises(ValueError, match="`input_decay` is for the default networks"):
+        ppo(Reach, network=module, total_steps=1, input_decay=1)
+    assert torch.equal(module.weight, before)
 
 
 def test_the_first_policy_has_the_initial_std():

@@ -203,16 +203,17 @@ def per_env_options(id: object, **arguments: object) -> dict[str, Any]:
     return target.listed_options(cls) if cls else {}
 
 
-def _is_unplaced(request: Request, arguments: Mapping[str, object]) -> bool:
-    return not (
-        arguments.get("vectorization_mode") or request.mode != "sync" or request.target.native
-    )
+def _is_sync_by_default(request: Request, arguments: Mapping[str, object]) -> bool:
+    """Whether these are Python envs that no argument has placed anywhere."""
+    if arguments.get("vectorization_mode") or request.target.native:
+        return False
+    return request.mode == "sync"
 
 
 def may_run_compiled(id: object, **arguments: object) -> bool:
     """In this process: as the arguments say, or through `try_compiled`."""
     request = _request(id, **arguments)  # type: ignore[arg-type]
-    return request.mode == "compiled" or _is_unplaced(request, arguments)
+    return request.mode == "compiled" or _is_sync_by_default(request, arguments)
 
 
 def try_compiled(make: Callable[..., Batch], id: object, **arguments: object) -> Batch | None:
@@ -221,7 +222,7 @@ def try_compiled(make: Callable[..., Batch], id: object, **arguments: object) ->
     If they do not compile, one line says why.
     """
     request = _request(id, **arguments)  # type: ignore[arg-type]
-    if not _is_unplaced(request, arguments):
+    if not _is_sync_by_default(request, arguments):
         return None
     try:
         return make(id, **arguments | {"vectorization_mode": "compiled"})

@@ -39,6 +39,8 @@ _FIXED: tuple[str, ...] = ("hidden_sizes", "normalize_observations", "encoder", 
 _FIXED += ("value_sizes", "value_activation")
 # How far the factor on the learning rate may move in one rollout, and in all.
 _FACTOR_STEPS, _FACTORS = (0.7, 1.3), (0.05, 3.0)
+# One rollout's KL is noisy, so the factor makes up only this power of its miss.
+_FACTOR_DAMPING = 0.3
 
 Record = dict[str, float]
 # Plays a rollout and learns from it, at a learning rate. Returns its entries of the history.
@@ -261,7 +263,7 @@ def _rate_factor(history: list[Record], target_kl: float) -> float:
     """It moves a little at each rollout, so that an update changes the policy by `target_kl`."""
     if not (history and target_kl):
         return 1.0
-    wanted = (target_kl / max(history[-1]["approx_kl"], 1e-8)) ** 0.3
+    wanted = (target_kl / max(history[-1]["approx_kl"], 1e-8)) ** _FACTOR_DAMPING
     factor = history[-1].get("rate_factor", 1.0) * np.clip(wanted, *_FACTOR_STEPS)
     return float(np.clip(factor, *_FACTORS))
 

@@ -20,7 +20,7 @@ from vecconn.core.system import require
 from vecconn.factory.make import per_env_options
 from vecconn.train import evaluation
 from vecconn.train.evaluation import EndlessEpisodeError, Turn, play, shares_of
-from vecconn.train.sources import connected
+from vecconn.train.sources import EnvCounts, connected
 
 if TYPE_CHECKING:
     from minari import MinariDataset
@@ -54,7 +54,7 @@ def collect(
     from minari.dataset.minari_storage import MinariStorage
 
     namespace, target = _place_of(dataset_id)
-    counts, keywords = (min(episodes, 256), min(episodes, 16)), env_kwargs or {}
+    counts, keywords = EnvCounts(compiled=256, python=16).at_most(episodes), env_kwargs or {}
     with (
         connected(env, num_envs, counts, keywords) as connector,
         # Minari passes over a hidden folder.

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from vecconn.core.definition import TrainingDefinition
 from vecconn.train.actions import Actions
 from vecconn.train.features import numeric_leaves
+from vecconn.train.networks.default import DefaultNetwork
 from vecconn.train.policy import Policies
 from vecconn.train.progress import DEFAULT_GAMMA
-from vecconn.train.settings import Settings
+from vecconn.train.settings import NetworkSettings, Settings
+from vecconn.train.sources import EnvCounts
 
-# The numbers of compiled and of Python envs.
-ENVS, ENVS_FOR_CONTROL = (256, 16), (32, 16)
+ENVS = EnvCounts(compiled=256, python=16)
+ENVS_FOR_CONTROL = EnvCounts(compiled=32, python=16)
 # The transitions of a rollout.
 _BATCH, _BATCH_FOR_CONTROL = 8192, 2048
 _FOR_ALL: dict[str, object] = {
@@ -23,8 +25,6 @@ _FOR_ALL: dict[str, object] = {
     "entropy_coefficient": 0.0,
     "target_kl": 0.0,
     "input_decay": 0.0,
-    "initial_std": 1.0,
-    "value_activation": "tanh",
 }
 _FOR_BOXES = {"total_steps": 2_000_000}
 _FOR_CHOICES = {"entropy_coefficient": 0.01}
@@ -85,10 +85,14 @@ def completed(settings: Settings, definition: TrainingDefinition, policies: Poli
             f"A rollout of {rows} rows by {horizon} steps cannot fill {settings.minibatches} "
             "minibatches. Lower `minibatches`, or raise `num_envs` or `horizon`."
         )
+    networks = (policy.network for policy in policies.values())
+    if settings.input_decay and not all(isinstance(each, DefaultNetwork) for each in networks):
+        raise ValueError("`input_decay` is for the default networks. Leave it out with a module.")
     shapes = [policy.actions.shape for policy in policies.values()]
     features = [feature for policy in policies.values() for feature in policy.features]
     has_grid = any(feature.treatment.convolutions for feature in features)
     defaults = _FOR_ALL | {"encoder": "conv" if has_grid else "mlp", "horizon": horizon}
+    defaults |= NetworkSettings.of(settings)._asdict()
     if any(shape.reals for shape in shapes):
         defaults |= _FOR_BOXES
     if any(shape.choices for shape in shapes):

@@ -14,7 +14,7 @@ from vecconn.core.spaces import copy_tree
 from vecconn.factory.make import per_env_options
 from vecconn.train.policy import Policies, Policy, Tree
 from vecconn.train.reports import OwnTotals, info_masks, masks_after_reset, rows_of
-from vecconn.train.sources import connected, reset_independently
+from vecconn.train.sources import ENVS_FOR_SCORING, EnvCounts, connected, reset_independently
 from vecconn.vector.pictures import Animation, tile
 
 # An episode longer than this is taken to be endless.
@@ -119,9 +119,8 @@ def evaluate(
     likeliest actions, or with `sample` draws them as in training.
     """
     episodes = positive_integer("episodes", episodes)
-    with connected(
-        env, num_envs, (min(episodes, 1024), min(episodes, 16)), env_kwargs or {}
-    ) as connector:
+    counts = ENVS_FOR_SCORING.at_most(episodes)
+    with connected(env, num_envs, counts, env_kwargs or {}) as connector:
         size, agents = connector.num_envs, connector.training_definition.num_agents
         quotas = shares_of(episodes, size)
         turns, own = play(policy, connector, seed, sample), OwnTotals(connector)
@@ -170,7 +169,7 @@ def record(
     if not made:
         listed = per_env_options(env, **keywords)
         keywords |= {name: values[: num_envs or 1] for name, values in listed.items()}
-    with connected(env, num_envs, (1, 1), keywords, compiles=False) as connector:
+    with connected(env, num_envs, EnvCounts(1, 1), keywords, compiles=False) as connector:
         turns = zip(
             range(positive_integer("steps", steps)),
             play(policy, connector, seed, sample),

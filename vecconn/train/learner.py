@@ -1,7 +1,5 @@
 """From one group's rollout to an update of its policy."""
 
-import math
-
 import numpy as np
 
 from vecconn.core.normalization import ReturnScaler, RunningMoments
@@ -45,9 +43,6 @@ class Learner:
         if count:
             batch = self._batch_of(experience, settings)
             sums = self._policy.network.optimize(batch, settings, rate, self._threads)
-            if settings.input_decay:
-                gradient_steps = len(batch.minibatches.bounds) - 1
-                self._policy.network.shrink(math.exp(-rate * gradient_steps * settings.input_decay))
             statistics = sums / (count * (settings.epochs or 1))
         if not self._is_new:
             self._update_features(experience)

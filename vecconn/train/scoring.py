@@ -16,7 +16,7 @@ from vecconn.factory.request import schola_addresses
 from vecconn.train.evaluation import EndlessEpisodeError, evaluate
 from vecconn.train.result import Result, curve_of
 from vecconn.train.settings import Settings
-from vecconn.train.sources import connected
+from vecconn.train.sources import ENVS_FOR_SCORING, connected
 
 
 class Evaluator:
@@ -70,7 +70,7 @@ def evaluating(
     elif keywords.get("vectorization_mode") == "ray":  # Training may hold every CPU there.
         placement = ("vectorization_mode", "num_workers", "vector_kwargs")
         keywords = {name: value for name, value in keywords.items() if name not in placement}
-    counts = min(settings.eval_episodes, 1024), min(settings.eval_episodes, 16)
+    counts = ENVS_FOR_SCORING.at_most(settings.eval_episodes)
     with contextlib.ExitStack() as stack:
         with _global_streams_kept():
             connector = stack.enter_context(

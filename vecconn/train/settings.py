@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import numbers
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from vecconn.core.arguments import positive_integer, unknown_name
 from vecconn.core.seeding import check_seed
@@ -147,3 +147,16 @@ class Settings:
             if name not in known:
                 raise TypeError(unknown_name("setting", name, known))
         return cls(**keywords)
+
+
+class NetworkSettings(NamedTuple):
+    """The settings that a network is built with, none left open."""
+
+    initial_std: float
+    value_sizes: tuple[int, ...]
+    value_activation: Literal["tanh", "relu"]
+
+    @classmethod
+    def of(cls, settings: Settings) -> "NetworkSettings":
+        sizes = settings.hidden_sizes if settings.value_sizes is None else settings.value_sizes
+        return cls(settings.initial_std or 1.0, sizes, settings.value_activation or "tanh")

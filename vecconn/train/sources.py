@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import VectorEnv
@@ -26,16 +26,29 @@ _SEED_LIMIT = 2**31
 _OURS = ("vectorization_mode", "num_workers")
 
 
+class EnvCounts(NamedTuple):
+    """How many envs to make if the user has not said, by how they run."""
+
+    compiled: int
+    python: int
+
+    def at_most(self, episodes: int) -> "EnvCounts":
+        return EnvCounts(min(self.compiled, episodes), min(self.python, episodes))
+
+
+ENVS_FOR_SCORING = EnvCounts(compiled=1024, python=16)
+
+
 @contextlib.contextmanager
 def connected(
     env: Any,
     num_envs: int | None,
-    defaults: tuple[int, int],
+    defaults: EnvCounts,
     keywords: dict[str, Any],
     compiles: bool = True,
     threads: int | None = None,
 ) -> Iterator[ManualConnector]:
-    """Closes only what it made. `defaults` are the numbers of compiled and of Python envs.
+    """Closes only what it made.
 
     With `compiles`, Python envs are compiled if they can be. Compiled envs that are made here
     keep to `threads`.
@@ -44,9 +57,8 @@ def connected(
     if not isinstance(env, ManualConnector | VectorEnv):
         listed = per_env_options(env, **keywords)
         num_envs = num_envs or next(map(len, listed.values()), None)
-        count = num_envs or defaults[not runs_compiled(env, **keywords)]
-        count = (num_envs or 1) if schola_addresses(env) else count  # A server decides.
-        make = partial(make_connector, num_envs=num_envs or defaults[0])
+        count = num_envs or _default_count(env, keywords, defaults)
+        make = partial(make_connector, num_envs=num_envs or defaults.compiled)
         compiled = try_compiled(make, env, **keywords) if compiles else None
         with compiled or make_connector(env, count, **keywords) as connector:
             if threads and isinstance(connector.backend, Lending) and "num_workers" not in keywords:
@@ -60,6 +72,12 @@ def connected(
         extra = ", ".join(keywords) or "num_envs"
         raise ValueError(f"These {connector.num_envs} envs are already made, so leave out {extra}.")
     yield connector
+
+
+def _default_count(env: Any, keywords: dict[str, Any], defaults: EnvCounts) -> int:
+    if schola_addresses(env):
+        return 1  # The server decides.
+    return defaults.compiled if runs_compiled(env, **keywords) else defaults.python
 
 
 def definition_of(env: Any, keywords: dict[str, Any]) -> TrainingDefinition | None:

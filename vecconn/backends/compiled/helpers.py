@@ -60,7 +60,7 @@ class Helpers:
         return partial(_run_with_helpers, self._run, self._wake_locks[: self.threads - 1])
 
     def keep_to(self, limit: int) -> None:
-        self._limit = min(limit, self._limit or limit)
+        self._limit = limit
         self._deal(self._allowed(self.threads), self._tile_envs)
 
     def _allowed(self, wanted: int) -> int:

@@ -316,7 +316,7 @@ class BatchState:
 
     def limit_threads(self, limit: int) -> None:
         self._threads = min(limit, self._threads or limit)
-        self.runner.limit_threads(limit)
+        self.runner.limit_threads(self._threads)
 
     def share(self, name: str, data: np.ndarray) -> None:
         self.components.attributes[name] = data

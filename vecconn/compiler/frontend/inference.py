@@ -26,6 +26,7 @@ from vecconn.compiler.frontend.types import (
     widened,
 )
 from vecconn.compiler.library import registry
+from vecconn.compiler.mujoco.parts import COPY_THE_VIEW
 from vecconn.compiler.schema import forms
 from vecconn.compiler.schema.nodes import ITEM
 from vecconn.compiler.world import MISSING, World, is_ours
@@ -233,7 +234,7 @@ class Inference:
             if isinstance(value, np.ndarray):
                 raise RefusedError(
                     "a view of MuJoCo's memory is in a container, or in an attribute that changes.",
-                    "Keep a `.copy()` of it, or read it from the model or the data each time.",
+                    COPY_THE_VIEW,
                 )
             return Component(value)
         if type(value) is np.str_:

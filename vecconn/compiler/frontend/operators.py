@@ -86,8 +86,7 @@ def _binary(frame: Frame, function: Operator, pair: list[Value], in_place: bool)
     reflected = _method_name(mirrored) if mirrored else _method_name(function, "r")
     left = _operand(frame, pair[0], pair[1], forward)
     right = _operand(frame, pair[1], pair[0], reflected)
-    is_enum = isinstance(right.type, Constant) and parts.is_enum(right.type.value)
-    if is_enum and issubclass(class_of(left.type), np.generic | np.ndarray) and mirrored:
+    if mirrored and _is_numpy_and_mujoco_enum(left, right):
         compared = binary(frame, function, left, frame.get_attribute(right, "value"))
         return truth(frame, compared) if number_class(left.type) else compared
     classes = class_of(left.type), class_of(right.type)
@@ -105,6 +104,12 @@ def _binary(frame: Frame, function: Operator, pair: list[Value], in_place: bool)
     if in_place and (classes[0] is np.ndarray or classes[1] is not np.ndarray):
         attempts.insert(0, (left, _method_name(function, "i"), right))
     return _attempt(frame, function, attempts, pair)
+
+
+def _is_numpy_and_mujoco_enum(left: Value, right: Value) -> bool:
+    """As in `model.jnt_type == mjJNT_FREE`, where NumPy compares with the member's value."""
+    is_enum = isinstance(right.type, Constant) and parts.is_enum(right.type.value)
+    return is_enum and issubclass(class_of(left.type), np.generic | np.ndarray)
 
 
 def _is_plain(value: Value) -> bool:

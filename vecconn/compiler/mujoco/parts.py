@@ -26,6 +26,7 @@ ADDRESSES = "mujoco addresses"
 STRUCTS = {"MjOption": "opt", "MjStatistic": "stat", "MjVisual": "vis"}
 # What errors call the two kinds of memory.
 MODEL, DATA = "a MuJoCo model", "MuJoCo's data"
+COPY_THE_VIEW = "Keep a `.copy()` of it, or read it from the model or the data each time."
 
 
 class ArrayPlace(NamedTuple):
@@ -103,7 +104,7 @@ def refuse_callbacks() -> None:
 def kept_view(label: str) -> Refusal:
     return Refusal(
         f"`{label}` keeps a view of MuJoCo's memory, which changes as the simulation runs.",
-        "Keep a `.copy()` of it, or read it from the model or the data each time.",
+        COPY_THE_VIEW,
     )
 
 

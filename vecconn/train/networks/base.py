@@ -76,10 +76,6 @@ class Network(abc.ABC):
         """
 
     @abc.abstractmethod
-    def shrink(self, factor: float) -> None:
-        """Scale the weights on the inputs."""
-
-    @abc.abstractmethod
     def state(self) -> dict[str, np.ndarray]:
         """The weights and the optimiser, for a checkpoint."""
 

@@ -1,6 +1,7 @@
 """The default networks: shared convolutions and memory, then a policy and a value tower."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from functools import cached_property, partial
 
@@ -26,7 +27,7 @@ from vecconn.train.networks.layers import (
     Parameters,
     Storage,
 )
-from vecconn.train.settings import Settings
+from vecconn.train.settings import NetworkSettings, Settings
 from vecconn.train.simd.kernels import Call, Given, Phase, Task, kernel
 from vecconn.train.simd.products import registers
 from vecconn.train.simd.threads import Threads
@@ -168,16 +169,16 @@ class DefaultNetwork(Network):
 
     def __init__(self, features: Features, actions: Actions, settings: Settings) -> None:
         self._features, self._actions = features, actions
-        leaves = tuple(feature.input for feature in features)
+        leaves, own = tuple(feature.input for feature in features), NetworkSettings.of(settings)
         self.design = Architecture(
             leaves,
             settings.memory or 0,
             settings.hidden_sizes,
             actions.shape,
-            settings.hidden_sizes if settings.value_sizes is None else settings.value_sizes,
-            settings.value_activation or "tanh",
+            own.value_sizes,
+            own.value_activation,
         )
-        self._initial_std = settings.initial_std or 1.0
+        self._initial_std = own.initial_std
         size = self.design.layers.parameters.size
         memory.require_memory(16 * size, "Use smaller observations or `hidden_sizes`.")
         self.weights, self.adam = np.zeros(size, np.float32), optimiser.Adam(size)
@@ -193,7 +194,7 @@ class DefaultNetwork(Network):
             n: each.within(self.weights if flat is None else flat) for n, each in parameters.items()
         }
 
-    def shrink(self, factor: float) -> None:
+    def _decay_inputs(self, factor: float) -> None:
         for name, each in self.named().items():
             if name.startswith(("policy.0", "value.0")) and each.ndim > 1:
                 each *= np.float32(factor)
@@ -230,6 +231,8 @@ class DefaultNetwork(Network):
         call.set({"pieces": pieces, "gradients": gradients, "statistics": statistics})
         threads.run(call, [pieces, self.adam.chunks, self.adam.chunks], rounds)
         call.forget_arrays()
+        if settings.input_decay:
+            self._decay_inputs(math.exp(-rate * rounds * settings.input_decay))
         sums = statistics.sum(0)[: len(loss.STATISTICS)]
         return sums + np.nan if np.any(steps["diverged"]) else sums
 

@@ -19,7 +19,7 @@ from vecconn.train.batches import Batch, Decisions
 from vecconn.train.features import Features
 from vecconn.train.networks.base import Design, Network, Outputs
 from vecconn.train.optimiser import BETAS, EPSILON
-from vecconn.train.settings import Settings
+from vecconn.train.settings import NetworkSettings, Settings
 from vecconn.train.simd.control import each
 from vecconn.train.simd.kernels import Call, Given, Phase, kernel
 from vecconn.train.simd.threads import ALONE, Threads
@@ -87,17 +87,13 @@ class TorchNetwork(Network):
         self._is_numeric = [leaf.dtype is not OBJECT for leaf in leaves_of(space)]
         self.device = next(module.parameters()).device
         # Used only if the module gives means alone.
+        log_std = math.log(NetworkSettings.of(settings).initial_std)
         self._log_std = torch.nn.Parameter(
-            torch.full(
-                (actions.shape.reals,), math.log(settings.initial_std or 1), device=self.device
-            )
+            torch.full((actions.shape.reals,), log_std, device=self.device)
         )
         self._trained = [*module.parameters(), self._log_std]
         self._adam = torch.optim.Adam(self._trained, betas=BETAS, eps=EPSILON, fused=True)
         module.eval()
-
-    def shrink(self, factor: float) -> None:
-        raise ValueError("`input_decay` is for the default networks. Leave it out with a module.")
 
     def nested(self, inputs: Sequence["torch.Tensor"]) -> object:
         """As the module takes them, with None for a part that is left out."""
