@@ -13,13 +13,34 @@ import pytest
 import vecconn
 
 mujoco = pytest.importorskip("mujoco")
+from vecconn.compiler.mujoco.calls import library  # noqa: E402
+
 NAMES = ["Hopper", "HalfCheetah", "Walker2d", "Ant", "Humanoid", "Reacher", "Swimmer"]
 THREADS, STEPS, ROUNDS = 2, 200, 7
 
 
-def c_functions():
-    from vecconn.compiler.mujoco.calls import library
+def profilers_clock():
+    return ctypes.c_void_p.in_dll(library(), "mjcb_time")
 
+
+# The bindings set their clock with the first data. A compiled batch puts its own in front of it.
+mujoco.MjData(mujoco.MjModel.from_xml_string("<mujoco/>"))
+BINDINGS_CLOCK = profilers_clock().value
+
+
+def with_clock(address, seconds):
+    def timed():
+        clock = profilers_clock()
+        kept, clock.value = clock.value, address
+        try:
+            return seconds()
+        finally:
+            clock.value = kept
+
+    return timed
+
+
+def c_functions():
     signature = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_size_t)
     return [signature((name, library())) for name in ("mj_step", "mj_resetData")]
 
@@ -94,11 +115,14 @@ def test_steps(env, size, keep, rounds_in_turn):
     pool = keep(
         pytest.importorskip("envpool").make_gymnasium(env, num_envs=size, num_threads=THREADS)
     )
+    plain = keep(gymnasium.make_vec(env, size, "sync"))
+    physics = physics_alone(env, actions)
     contenders = {
         "vecconn": stepping(envs, actions, seed=0),
-        "mj_step alone": physics_alone(env, actions),
+        "mj_step alone": with_clock(BINDINGS_CLOCK, physics),
+        "with no profiler": with_clock(None, physics),
         "EnvPool": stepping(pool, actions.astype(np.float64)),
-        "Gymnasium Sync": stepping(keep(gymnasium.make_vec(env, size, "sync")), actions, seed=0),
+        "Gymnasium Sync": with_clock(BINDINGS_CLOCK, stepping(plain, actions, seed=0)),
     }
     rounds_in_turn(contenders, STEPS * size, ROUNDS)
 

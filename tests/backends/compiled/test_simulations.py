@@ -215,6 +215,24 @@ def test_what_holds_an_envs_model_sees_a_restore():
     assert envs.call("force_width") == (2.0, 4.0, 2.0)
 
 
+def test_the_profiler_stands_still_in_compiled_steps_alone():
+    def seconds(data):
+        return data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration
+
+    envs, theirs = both(Arm, 1)
+    ours = envs.get_attr("data")[0]
+    before = seconds(ours)
+    play_both(envs, theirs, 3)
+    assert ours.time > 0
+    assert seconds(ours) == before
+    assert seconds(theirs.get_attr("data")[0]) > 0
+
+
+def test_reading_the_profiler_is_refused():
+    with pytest.raises(vecconn.CompileError, match="`timer` does not compile"):
+        compiled(probing(lambda model, data, env: [data.timer[0].duration]))
+
+
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_callback_in_python_is_refused_and_cannot_end_the_process():
     def control(model, data):

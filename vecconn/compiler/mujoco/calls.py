@@ -121,6 +121,11 @@ def _thread_key() -> str:
     return f"ptr inttoptr (i64 {key} to ptr)"
 
 
+def guard_frame_text() -> str:
+    """An instruction that gives the frame of this thread's guard, or null outside one."""
+    return f"call ptr {_constant(ctypes.pythonapi, 'PyThread_tss_get')}({_thread_key()})"
+
+
 def _handler_text() -> str:
     log, python = structs.members("mjLogMessage"), ctypes.pythonapi
     return f"""
@@ -128,7 +133,7 @@ def _handler_text() -> str:
         @placed = private constant [7 x i8] c"%s: %s\\00"
         @nothing = private constant [1 x i8] zeroinitializer
         define internal void @handler(ptr %log) {{
-          %frame = call ptr {_constant(python, "PyThread_tss_get")}({_thread_key()})
+          %frame = {guard_frame_text()}
           %level.at = getelementptr i8, ptr %log, i64 {log["level"].offset}
           %level = load i32, ptr %level.at
           %is.error = icmp eq i32 %level, {int(mujoco.mjtLogLevel.mjLOG_ERROR)}
@@ -202,10 +207,11 @@ def guard_text(name: str) -> str:
         kind = _llvm_type(signature.result)
         call = f"%value = call {kind} {target}\nstore {kind} %value, ptr %result"
     set_handler = _constant(library(), "_mjPRIVATE_setTlsLogHandler")
+    set_frame = _constant(ctypes.pythonapi, "PyThread_tss_set")
     return f"""{_handler_text()}{_drop_exception_text()}
         define i64 @guard({", ".join(["ptr %message", "ptr %result", *arguments])}) {{
           %frame = alloca [{_JUMP_BYTES + 16} x i8], align 16
-          call i32 {_constant(ctypes.pythonapi, "PyThread_tss_set")}({_thread_key()}, ptr %frame)
+          call i32 {set_frame}({_thread_key()}, ptr %frame)
           %before = call ptr {set_handler}(ptr @handler)
           %global = call ptr {_constant(library(), "_mjPRIVATE_getGlobalLogHandler")}()
           %had.none = icmp eq ptr %before, null
@@ -226,5 +232,6 @@ def guard_text(name: str) -> str:
         leave:
           %status = phi i64 [0, %run], [1, %failed]
           call ptr {set_handler}(ptr %before)
+          call i32 {set_frame}({_thread_key()}, ptr null)
           ret i64 %status
         }}"""

@@ -81,7 +81,8 @@ def field_of(owner: Part, struct: str, name: str) -> Field:
     if is_own and parts.is_accessor(owner, name):
         return Field("accessor")
     member = structs.members(struct).get(name.rstrip("_"))
-    if member is None or member.item in ("char", "void"):
+    # The profiler's timers stand still in compiled code.
+    if member is None or member.item in ("char", "void", "mjTimerStat"):
         return Field("unknown")
     item = _item_class(member.item), ctypes.sizeof(structs.ctype(member.item))
     if struct == "mjModel" and name.startswith("n") and not member.is_pointer:

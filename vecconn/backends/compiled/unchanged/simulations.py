@@ -20,7 +20,7 @@ from vecconn.backends.compiled.unchanged.simulation_states import Saved
 from vecconn.backends.snapshot import Snapshot
 from vecconn.compiler.errors import CompileError, Refusal
 from vecconn.compiler.kernel import Kernel
-from vecconn.compiler.mujoco import facts, parts
+from vecconn.compiler.mujoco import facts, parts, timers
 from vecconn.compiler.mujoco.parts import Part, Parts
 
 # What a trial compares. All else that MuJoCo computes follows from these.
@@ -42,6 +42,7 @@ class Simulations:
         # By digest.
         self._shared: weakref.WeakValueDictionary[str, Part] = weakref.WeakValueDictionary()
         self._first_digests = _digests(self._first)
+        timers.stop_in_guards()
 
     def fill(self) -> None:
         """Make every env as the prototype was."""
