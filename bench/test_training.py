@@ -1,10 +1,12 @@
 """PPO's whole call, warm: 32 steps a rollout, 4 epochs, 8 minibatches, two 64 x 64 tanh nets."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -58,9 +60,7 @@ def time_sb3(race, algorithm, policy, env, size, rollouts, **settings):
     race.call(lambda: algorithm(policy, make_vec_env(env, size), **settings).learn(steps), steps, 2)
 
 
-@pytest.mark.cases(
-    [("CartPole-v1", 256)], ["vecconn", "JAX", "one thread", "vecconn torch module", "SB3"]
-)
+@pytest.mark.cases([("CartPole-v1", 256)], ["vecconn", "JAX", "vecconn torch module", "SB3"])
 def test_ppo(race, env, size, contender):
     if contender == "JAX":
         time_jax(race, env, size, 100)
@@ -71,7 +71,29 @@ def test_ppo(race, env, size, contender):
         sizes = group.observation_space.shape[0], group.action_space.n
         time_ours(race, env, size, 20, partial(torch_module, *sizes))
     else:
-        time_ours(race, env, size, 100, threads=1 if contender == "one thread" else None)
+        time_ours(race, env, size, 100)
+
+
+def seconds_of_run(env, size, threads):
+    started = time.perf_counter()
+    settings = {"horizon": HORIZON, "epochs": EPOCHS, "minibatches": MINIBATCHES, "seed": 0}
+    vecconn.train.ppo(
+        env, num_envs=size, total_steps=HORIZON * size * 100, threads=threads, **settings
+    )
+    return time.perf_counter() - started
+
+
+@pytest.mark.cases([("CartPole-v1", 256)])
+def test_threads(env, size, rounds_in_turn):
+    """Two runs that share nothing show the most that a second core can add."""
+    run = partial(seconds_of_run, env, size)
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        contenders = {
+            "vecconn": partial(run, 2),
+            "one thread": partial(run, 1),
+            "two runs side by side": lambda: max(pool.map(run, [1, 1])) / 2,
+        }
+        rounds_in_turn(contenders, HORIZON * size * 100, 12)
 
 
 @pytest.mark.cases([("Breakout", 256)], ["vecconn", "JAX"])

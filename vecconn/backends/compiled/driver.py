@@ -152,7 +152,7 @@ class KernelBackend(LocalBackend, Snapshots, Lending):
                 is_stored = True
             except (BufferError, TypeError, ValueError):
                 pass
-        elif type(actions) is np.ndarray and actions.dtype is self._dtype:
+        elif type(actions) is np.ndarray and actions.dtype == self._dtype:
             if (is_stored := actions.shape == self._shape) and self._small:
                 self._only[...] = actions
             elif is_stored:

@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _TILE_SECONDS = 10e-6
 # Threads that often call Python only wait for each other.
 _MOST_IN_PYTHON = 0.25
 # Steps are timed this far apart, and the quickest of the last few counts.
-_SECONDS_BETWEEN_TIMINGS, _MOST_STEPS_BETWEEN, _TIMINGS = 0.01, 2000, 3
+_SECONDS_BETWEEN_TIMINGS, _MOST_STEPS_BETWEEN, _TIMINGS = 0.05, 2000, 3
 # With this many envs a thread pays whatever they are, so it starts before any step is timed.
 _ENVS_PER_THREAD, _ENVS_PER_GIVEN_THREAD = 2**15, 2**12
 
@@ -63,9 +63,14 @@ class Helpers:
         self._limit = limit
         self._deal(self._allowed(self.threads), self._tile_envs)
 
+    @cached_property
+    def _cpus(self) -> int:
+        """Asking reads several files."""
+        return usable_cpus()
+
     def _allowed(self, wanted: int) -> int:
         wanted = min(max(wanted, self._least), len(self._blocks))
-        return min(wanted, self._limit or usable_cpus()) if wanted > 1 else 1
+        return min(wanted, self._limit or self._cpus) if wanted > 1 else 1
 
     def note_step(self, seconds: float, seconds_in_python: float) -> None:
         """Of the step that has just run. The caller's pace stands for that of all threads."""
