@@ -79,7 +79,12 @@ def test_a_signal_saves_first_and_the_folder_is_locked_until_then(run, tmp_path,
         tmp_path / "run",
     ]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        # The tests may run under `nohup`, which a run obeys.
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     ) as process:
         while not (tmp_path / "run" / "checkpoint.npz").exists() and process.poll() is None:
             time.sleep(0.1)
