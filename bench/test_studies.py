@@ -6,6 +6,7 @@ import warnings
 import gymnasium
 import numpy as np
 import pytest
+from contenders import timed
 
 import vecconn
 
@@ -13,29 +14,36 @@ import vecconn
 ENVS, HORIZON, EPOCHS, MINIBATCHES, STEPS = 256, 32, 4, 8, 123 * 8192
 
 
-@pytest.mark.cases([("Acrobot-v1", 16)], ["vecconn", "in turn", "JAX under vmap"])
-def test_sweep(race, env, size, contender, tmp_path):
+@pytest.mark.cases([("Acrobot-v1", 16)])
+def test_sweep(env, size, rounds_in_turn, tmp_path):
     """The sweep's time includes the start of its processes, its run folders and its plot."""
     folders = (tmp_path / str(number) for number in itertools.count())
+
+    def in_turn():
+        for seed in range(size):
+            vecconn.train.ppo(env, seed=seed, threads=1, out=next(folders))
+
+    contenders = {
+        "vecconn": timed(lambda: vecconn.train.sweep(env, size, out=next(folders))),
+        "in turn": timed(in_turn),
+    }
+    rounds_in_turn(contenders, size * STEPS, 3)
+
+
+@pytest.mark.cases([("Acrobot-v1", 16)], ["vecconn", "JAX under vmap"])
+def test_seeds_in_jax(race, env, size, contender, tmp_path):
     if contender == "vecconn":
+        folders = (tmp_path / str(number) for number in itertools.count())
         race.call(lambda: vecconn.train.sweep(env, size, out=next(folders)), size * STEPS, 1)
-    elif contender == "in turn":
-        vecconn.train.ppo(env, total_steps=1, out=next(folders))
+        return
+    pytest.importorskip("gymnax"), pytest.importorskip("optax")
+    import jax
+    from jax_ppo import make_trainer
 
-        def train():
-            for seed in range(size):
-                vecconn.train.ppo(env, seed=seed, threads=1, out=next(folders))
-
-        race.once(train, size * STEPS)
-    else:
-        pytest.importorskip("gymnax"), pytest.importorskip("optax")
-        import jax
-        from jax_ppo import make_trainer
-
-        keys = jax.random.split(jax.random.key(0), size)
-        train = jax.jit(jax.vmap(make_trainer(env, ENVS, HORIZON, EPOCHS, MINIBATCHES, STEPS)))
-        compiled = train.lower(keys).compile()
-        race.once(lambda: compiled(keys).block_until_ready(), size * STEPS)
+    keys = jax.random.split(jax.random.key(0), size)
+    train = jax.jit(jax.vmap(make_trainer(env, ENVS, HORIZON, EPOCHS, MINIBATCHES, STEPS)))
+    compiled = train.lower(keys).compile()
+    race.once(lambda: compiled(keys).block_until_ready(), size * STEPS)
 
 
 @pytest.mark.cases([("CartPole-v1", 10_000)], ["vecconn", "DataCollector", "its storage alone"])

@@ -1,15 +1,16 @@
 """PPO's whole call, warm: 32 steps a rollout, 4 epochs, 8 minibatches, two 64 x 64 tanh nets."""
 
 import multiprocessing
+import operator
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 import pytest
+from contenders import timed
 
 import vecconn
 
@@ -32,23 +33,32 @@ def torch_module(inputs, outputs):
     )
 
 
-def time_ours(race, env, size, rollouts, make_network=lambda: None, **settings):
-    steps = HORIZON * size * rollouts
+def ours(env, size, rollouts, **settings):
     settings |= {"num_envs": size, "horizon": HORIZON, "epochs": EPOCHS, "minibatches": MINIBATCHES}
-    train = partial(vecconn.train.ppo, env, total_steps=steps, seed=0, **settings)
-    race.call(lambda: train(network=make_network()), steps, ROUNDS)
+    vecconn.train.ppo(env, total_steps=HORIZON * size * rollouts, seed=0, **settings)
 
 
-def time_jax(race, env, size, rollouts, memory=0):
+def time_ours(race, env, size, rollouts, make_network=lambda: None, **settings):
+    def train():
+        ours(env, size, rollouts, network=make_network(), **settings)
+
+    race.call(train, HORIZON * size * rollouts, ROUNDS)
+
+
+def in_jax(env, size, rollouts, memory=0):
+    """What runs the training, which has been compiled and seen to learn."""
     pytest.importorskip("gymnax"), pytest.importorskip("optax")
     import jax
     from jax_ppo import make_trainer
 
-    steps = HORIZON * size * rollouts
-    train = make_trainer(env, size, HORIZON, EPOCHS, MINIBATCHES, steps, memory)
-    race.call(lambda: train(jax.random.key(0)).block_until_ready(), steps, ROUNDS)
+    train = make_trainer(env, size, HORIZON, EPOCHS, MINIBATCHES, HORIZON * size * rollouts, memory)
     returns = train(jax.random.key(0))
     assert returns[-4:].mean() > 2 * returns[1], "The peer has not learnt."
+    return lambda: train(jax.random.key(0)).block_until_ready()
+
+
+def time_jax(race, env, size, rollouts, memory=0):
+    race.once(in_jax(env, size, rollouts, memory), HORIZON * size * rollouts, ROUNDS)
 
 
 def time_sb3(race, algorithm, policy, env, size, rollouts, **settings):
@@ -74,35 +84,29 @@ def test_ppo(race, env, size, contender):
         time_ours(race, env, size, 100)
 
 
-def seconds_of_run(env, size, threads):
-    started = time.perf_counter()
-    settings = {"horizon": HORIZON, "epochs": EPOCHS, "minibatches": MINIBATCHES, "seed": 0}
-    vecconn.train.ppo(
-        env, num_envs=size, total_steps=HORIZON * size * 100, threads=threads, **settings
-    )
-    return time.perf_counter() - started
-
-
 @pytest.mark.cases([("CartPole-v1", 256)])
 def test_threads(env, size, rounds_in_turn):
     """Two runs that share nothing show the most that a second core can add."""
-    run = partial(seconds_of_run, env, size)
+    alone = partial(ours, env, size, 100, threads=1)
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        pair = timed(lambda: list(pool.map(operator.call, [alone, alone])))
         contenders = {
-            "vecconn": partial(run, 2),
-            "one thread": partial(run, 1),
-            "two runs side by side": lambda: max(pool.map(run, [1, 1])) / 2,
+            "vecconn": timed(partial(ours, env, size, 100, threads=2)),
+            "one thread": timed(alone),
+            "two runs side by side": lambda: pair() / 2,
         }
         rounds_in_turn(contenders, HORIZON * size * 100, 12)
 
 
-@pytest.mark.cases([("Breakout", 256)], ["vecconn", "JAX"])
-def test_convolution(race, env, size, contender):
-    if contender == "JAX":
-        time_jax(race, f"{env}-MinAtar", size, 50)
-    else:
-        base = pytest.importorskip("minatar.gym").BaseEnv
-        time_ours(race, partial(base, env.lower(), use_minimal_action_set=True), size, 50)
+@pytest.mark.cases([("Breakout", 256)])
+def test_convolution(env, size, rounds_in_turn):
+    base = pytest.importorskip("minatar.gym").BaseEnv
+    make = partial(base, env.lower(), use_minimal_action_set=True)
+    contenders = {
+        "vecconn": timed(partial(ours, make, size, 50)),
+        "JAX": timed(in_jax(f"{env}-MinAtar", size, 50)),
+    }
+    rounds_in_turn(contenders, HORIZON * size * 50, 6)
 
 
 @pytest.mark.cases([("CartPole-v1", 256)], ["vecconn", "JAX", "RecurrentPPO"])
