@@ -179,9 +179,8 @@ class ConnectorVectorEnv(VectorEnv[Any, Any, np.ndarray]):
             )
 
     def _reset_result(self, state: TrainingState) -> tuple[Any, Info]:
-        return self._observations(
-            state.observations
-        ), self._infos.batched() if self._has_infos else {}
+        infos = self._infos.batched() if self._has_infos else {}
+        return self._observations(state.observations), infos
 
     def _step_result(self, state: TrainingState) -> StepResult:
         infos = self._infos.batched() if self._has_infos else {}
