@@ -12,7 +12,8 @@ import numpy as np
 from vecconn.compiler.launcher import control
 from vecconn.core.system import usable_cpus, yield_address
 
-Run = Callable[[int, int], int]
+# It takes the addresses of the control words and of a frame, and a command.
+Run = Callable[[int, int, int], int]
 # With less of a step for each thread than this, handing work over costs more than it saves.
 SECONDS_PER_THREAD = 40e-6
 # A tile takes about this long: claiming it then costs little, and so does waiting for the last.
@@ -110,9 +111,11 @@ class Helpers:
         _wake(self._wake_locks)
 
 
-def _run_with_helpers(run: Run, wake_locks: list[threading.Lock], frame: int, command: int) -> int:
+def _run_with_helpers(
+    run: Run, wake_locks: list[threading.Lock], words: int, frame: int, command: int
+) -> int:
     _wake(wake_locks)
-    return run(frame, command)
+    return run(words, frame, command)
 
 
 def _wake(wake_locks: list[threading.Lock]) -> None:
@@ -124,6 +127,6 @@ def _wake(wake_locks: list[threading.Lock]) -> None:
 def _help(
     run: Run, words: np.ndarray, thread: int, wake_lock: threading.Lock, stop: threading.Event
 ) -> None:
-    """`words` is only kept alive here."""
+    address = words.ctypes.data
     while wake_lock.acquire() and not stop.is_set():
-        run(0, control.HELP + thread)
+        run(address, 0, control.HELP + thread)
