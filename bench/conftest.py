@@ -7,6 +7,7 @@ import statistics
 import time
 
 import pytest
+from timing import seconds_each
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 # Workers import the envs of this folder.
@@ -88,13 +89,6 @@ class Race:
 def race(request, benchmark, env, size, contender, keep):
     case = f"{request.node.originalname.removeprefix('test_')}: {env} x {size:,}"
     return Race(benchmark, case, contender, keep)
-
-
-def seconds_each(function, count):
-    start = time.perf_counter()
-    for _ in range(count):
-        function()
-    return (time.perf_counter() - start) / count
 
 
 @pytest.fixture

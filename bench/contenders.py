@@ -2,7 +2,6 @@
 
 import contextlib
 import tempfile
-import time
 from functools import partial
 
 import gymnasium
@@ -124,14 +123,3 @@ def time_envpool(race, env, size, threads):
     )
     race.keep(envs).reset()
     race.steps(envs.step, draw_actions(envs.action_space, size), size)
-
-
-def timed(function):
-    """For `rounds_in_turn`: a function that returns the seconds that this one takes."""
-
-    def seconds():
-        started = time.perf_counter()
-        function()
-        return time.perf_counter() - started
-
-    return seconds

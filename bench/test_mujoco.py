@@ -2,13 +2,14 @@
 
 import ctypes
 import statistics
-import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import gymnasium
 import numba
 import numpy as np
 import pytest
+from timing import seconds_each
 
 import vecconn
 
@@ -29,7 +30,7 @@ BINDINGS_CLOCK = profilers_clock().value
 
 
 def with_clock(address, seconds):
-    def timed():
+    def seconds_with_it():
         clock = profilers_clock()
         kept, clock.value = clock.value, address
         try:
@@ -37,7 +38,7 @@ def with_clock(address, seconds):
         finally:
             clock.value = kept
 
-    return timed
+    return seconds_with_it
 
 
 def c_functions():
@@ -84,25 +85,25 @@ def physics_alone(env, actions):
         assert np.array_equal(inner.state_vector(), states[-1])
 
     def play_share(share):
-        started = time.perf_counter()
         for _, arguments in plays[share::THREADS]:
             replay(*functions, *arguments)
-        return time.perf_counter() - started
 
     def seconds():
+        shares = [partial(play_share, share) for share in range(THREADS)]
         with ThreadPoolExecutor(THREADS) as pool:
-            return statistics.mean(pool.map(play_share, range(THREADS)))
+            return statistics.mean(pool.map(seconds_each, shares))
 
     return seconds
 
 
 def stepping(envs, actions, **seed):
-    def seconds():
-        envs.reset(**seed)
-        started = time.perf_counter()
+    def play():
         for batch in actions:
             envs.step(batch)
-        return time.perf_counter() - started
+
+    def seconds():
+        envs.reset(**seed)
+        return seconds_each(play)
 
     return seconds
 

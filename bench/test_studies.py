@@ -6,7 +6,7 @@ import warnings
 import gymnasium
 import numpy as np
 import pytest
-from contenders import timed
+from timing import timed
 
 import vecconn
 

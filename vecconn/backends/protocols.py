@@ -152,13 +152,13 @@ class LocalBackend(Backend, Attributes, Scheduling, FirstReady):
 
 
 class Stepper(NamedTuple):
-    """`function(words, address of a row of blocks, first, stop)` steps up to 512 envs.
+    """`function(words_address, address of a row of blocks, first, stop)` steps up to 512 envs.
 
     It is a C function, which returns 0 unless an env has failed. Each thread takes its own row.
     """
 
     function: int
-    words: int
+    words_address: int
     blocks: np.ndarray
 
 

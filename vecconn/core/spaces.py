@@ -135,7 +135,7 @@ def store(leaf: Leaf, column: np.ndarray, row: int, value: Any) -> None:
     """Write one observation leaf. `misfit` explains a ValueError or an OverflowError."""
     _, _, shape, dtype = leaf
     if type(value) is np.ndarray:
-        ready = value.dtype is dtype and value.shape == shape
+        ready = value.dtype == dtype and value.shape == shape
     else:
         ready = type(value) in _INTEGERS and not shape and dtype is _INT64
     column[row] = value if ready or dtype is OBJECT else convert(value, shape, dtype)

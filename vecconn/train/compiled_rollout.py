@@ -64,7 +64,7 @@ def _play(design: Design, records: tuple[Record, ...], task: Task) -> None:
             _copy(task, records, "before", step, rows)
             act(design, task, step, *rows)
             with when(step < task.integer("horizon")):
-                given = task.integer("words"), own_block.address(), first, stop
+                given = task.integer("words_address"), own_block.address(), first, stop
                 failure.value = call_address(task.integer("function"), *given)
                 _copy(task, records, "after", step, rows)
                 for row in each(*rows):

@@ -135,7 +135,7 @@ class KernelBackend(LocalBackend, Snapshots, Lending):
 
     def _use_runner(self) -> None:
         self.runner = runner = self.state.runner
-        self._run_command, self._words = runner.run, runner.address
+        self._run_command, self._words_address = runner.run, runner.words_address
         runner.set_uniform("mode", self.buffers.mode)
         runner.set_uniform("time_limit", self.time_limit)
 
@@ -160,7 +160,8 @@ class KernelBackend(LocalBackend, Snapshots, Lending):
         command = STEP if is_stored and not self._hold else self._take(actions)
         while True:
             try:
-                outcome = self._run_command(self._words, frame.address or frame.locate(), command)
+                frame_address = frame.address or frame.locate()
+                outcome = self._run_command(self._words_address, frame_address, command)
                 if outcome == DUE_FOR_TIMING:
                     outcome = self._run_timed(frame, command)
                 if outcome == DONE:
@@ -237,7 +238,7 @@ class KernelBackend(LocalBackend, Snapshots, Lending):
     def _run(self, command: int) -> None:
         """A command that checks no action, in the current frame."""
         frame = self.buffers.frame
-        outcome = self._run_command(self._words, frame.address or frame.locate(), command)
+        outcome = self._run_command(self._words_address, frame.address or frame.locate(), command)
         if outcome == DUE_FOR_TIMING:
             outcome = self._run_timed(frame, command)
         if outcome == FAILED:

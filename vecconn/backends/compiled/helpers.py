@@ -9,6 +9,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from vecconn.backends.compiled.storage import address_of
 from vecconn.compiler.launcher import control
 from vecconn.core.system import usable_cpus, yield_address
 
@@ -112,10 +113,10 @@ class Helpers:
 
 
 def _run_with_helpers(
-    run: Run, wake_locks: list[threading.Lock], words: int, frame: int, command: int
+    run: Run, wake_locks: list[threading.Lock], words_address: int, frame_address: int, command: int
 ) -> int:
     _wake(wake_locks)
-    return run(words, frame, command)
+    return run(words_address, frame_address, command)
 
 
 def _wake(wake_locks: list[threading.Lock]) -> None:
@@ -127,6 +128,7 @@ def _wake(wake_locks: list[threading.Lock]) -> None:
 def _help(
     run: Run, words: np.ndarray, thread: int, wake_lock: threading.Lock, stop: threading.Event
 ) -> None:
-    address = words.ctypes.data
+    """It is given `words` and not their address, so that they live as long as this thread."""
+    words_address = address_of(words)
     while wake_lock.acquire() and not stop.is_set():
-        run(address, 0, control.HELP + thread)
+        run(words_address, 0, control.HELP + thread)

@@ -26,7 +26,7 @@ _ENTRY_POINTS = {
 
 
 class Runner:
-    """Owns the control words. `run(address, frame_address, command)` returns a command's outcome.
+    """Owns the control words. `run(words_address, frame_address, command)` returns the outcome.
 
     Args:
         columns: The arrays of the plan's columns, by name.
@@ -45,7 +45,7 @@ class Runner:
         lines = control.COLUMNS + -(-len(kernel.columns) // 4) * 8
         layout = {"words": ((lines + threads * control.THREAD_WORDS,), np.dtype(np.int64))}
         self.words = words = memory.allocate(layout)["words"]
-        self._words, self.address = words.data, address_of(words)
+        self._words, self.words_address = words.data, address_of(words)
         words[control.NUM_ENVS] = words[control.STOP_ENV] = num_envs
         words[control.LINES] = lines
         words[control.OBSERVATIONS] = len(storage.plan.observations)
@@ -75,7 +75,7 @@ class Runner:
         """For a step that is due for timing. Afterwards, `run` may be another."""
         self._words[control.UNTIL_TIMED], threads = 1, self.threads
         in_python, started = self._python_calls.seconds, time.perf_counter()
-        outcome = self.run(self.address, frame, command)
+        outcome = self.run(self.words_address, frame, command)
         seconds = time.perf_counter() - started
         is_whole = (
             self._words[control.STOP_ENV] - self._words[control.FIRST_ENV]
@@ -142,7 +142,7 @@ class Runner:
         blocks = np.zeros((threads, control.THREAD_WORDS), np.int64)
         blocks[:, control.ERROR_ENV] = num_envs
         try:
-            play(Stepper(runtime().run_range, self.address, blocks))
+            play(Stepper(runtime().run_range, self.words_address, blocks))
         finally:
             runtime().release(address_of(blocks[:, control.SCRATCH :]), threads, blocks.strides[0])
         first = blocks[blocks[:, control.ERROR_ENV].argmin()]
@@ -171,13 +171,13 @@ def _run_with_log_level(
     run: Run,
     loggers: Sequence[logging.Logger],
     level: np.ndarray,
-    words: int,
-    frame: int,
+    words_address: int,
+    frame_address: int,
     command: int,
 ) -> int:
     """The code skips the messages that no logger would take."""
     level[0] = min(logger.getEffectiveLevel() for logger in loggers)
-    return run(words, frame, command)
+    return run(words_address, frame_address, command)
 
 
 def _stop(helpers: Helpers, scratch: np.ndarray) -> None:

@@ -5,18 +5,16 @@ of a small model's step. This puts a clock in front of theirs, which stands stil
 """
 
 import ctypes
-import functools
 
 import mujoco
 
 from vecconn.compiler.mujoco import calls
 from vecconn.compiler.native import machine
 
-# The addresses of the clocks that were made here.
-_OURS: set[int] = set()
+# By the address of a clock of the bindings, that of the one in front of it.
+_OUR_CLOCKS: dict[int, int] = {}
 
 
-@functools.cache
 def _clock_before(theirs: int) -> int:
     code = machine.Loaded(
         machine.compile_explicit(f"""
@@ -33,12 +31,18 @@ def _clock_before(theirs: int) -> int:
     )
     # MuJoCo may call it until the process ends.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
-    _OURS.add(code.address("clock"))
     return code.address("clock")
 
 
 def stop_in_guards() -> None:
-    """Once an `MjData` has been made, which is when the bindings set theirs. A user's stays."""
+    """Put our clock in front of the bindings' one, but leave a clock that the user has set.
+
+    Call it after an `MjData` has been made, since the bindings set their clock only then.
+    """
     clock = ctypes.c_void_p.in_dll(calls.library(), "mjcb_time")
-    if clock.value and clock.value not in _OURS and mujoco.get_mjcb_time() is None:
-        clock.value = _clock_before(clock.value)
+    current = clock.value
+    if not current or current in _OUR_CLOCKS.values() or mujoco.get_mjcb_time() is not None:
+        return
+    if current not in _OUR_CLOCKS:
+        _OUR_CLOCKS[current] = _clock_before(current)
+    clock.value = _OUR_CLOCKS[current]
