@@ -6,7 +6,8 @@ import numpy as np
 
 _EPSILON = 1e-8
 CLIP = 10.0
-_FEW_NUMBERS = 256
+# NumPy is slow along short rows, so those of fewer numbers than this are stored by column.
+_NARROW = 32
 
 
 class RunningMoments:
@@ -27,13 +28,11 @@ class RunningMoments:
         size = len(rows)
         if not size:
             return
-        if rows.size <= _FEW_NUMBERS:
-            mean = np.add.reduce(rows, 0, np.float64) / size
-            within = np.add.reduce(np.square(rows - mean), 0)
-        else:  # einsum sums down a narrow batch several times faster, but is slower to start.
-            mean = np.einsum("i...->...", rows, dtype=np.float64) / size
-            centred = rows - mean
-            within = np.einsum("i...,i...->...", centred, centred)
+        is_narrow = rows.size < _NARROW * size
+        centred = np.array(rows, np.float64, order="F" if is_narrow else "C")
+        mean = np.add.reduce(centred, 0) / size
+        centred -= mean
+        within = np.einsum("i...,i...->...", centred, centred)
         self.count += size
         weight, shift = size / self.count, mean - self.mean
         move = weight * shift

@@ -76,6 +76,8 @@ class _Player:
         final_steps, rows, returns, lengths, *finals = endings
         final_values = np.zeros(steps.rewards.shape, np.float32)
         if len(cut := np.flatnonzero(~steps.terminated[final_steps, rows])):
+            # Repeated up to whole steps' rows, since a policy sets itself up anew for each size.
+            cut = np.resize(cut, len(cut) + -len(cut) % steps.rewards.shape[1])
             memory = decisions.memory[final_steps[cut] + 1, rows[cut]]
             columns = [leaf[cut] for leaf in _numeric(finals)]
             values = self.policy.decide(columns, None, memory, False, None)[1]
